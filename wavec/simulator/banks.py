@@ -1,0 +1,28 @@
+"""LDS bank conflicts. An access is served in phases, and only lanes of one phase compete for a bank."""
+
+from functools import cache
+
+import numpy as np
+
+from .chips import LANES, Array, Chip
+
+# The phase of each four neighbouring lanes in half a wave, for 16-byte reads.
+_WIDE_READ_PHASES = {32: (0, 1, 2, 3, 1, 0, 3, 2), 64: (0, 1, 1, 0, 1, 0, 0, 1)}
+
+
+@cache
+def _phases(banks: int, dwords: int, writes: bool) -> Array:
+    lanes = np.arange(LANES)
+    if dwords <= 2 or writes:
+        return lanes // (banks // (4 if dwords == 3 else dwords))
+    return np.array(_WIDE_READ_PHASES[banks])[lanes % 32 // 4] + 4 * (lanes // 32)
+
+
+def conflict_cycles(chip: Chip, lanes: Array, addresses: Array, width: int, writes: bool) -> int:
+    """Cycles beyond one a phase. A bank gives one dword a cycle, to any number of lanes."""
+    dwords = -(-width // 4)
+    banks = 64 if chip.generation >= 4 and not writes and dwords != 3 else 32
+    words = (addresses[:, None] + np.minimum(4 * np.arange(dwords + 1), width - 1)) // 4
+    requests = np.unique(words * 8 + _phases(banks, dwords, writes)[lanes, None])
+    queues = np.bincount(requests % (banks * 8), minlength=banks * 8).reshape(banks, 8)
+    return int(np.maximum(queues.max(axis=0) - 1, 0).sum())

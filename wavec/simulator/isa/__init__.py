@@ -1,0 +1,52 @@
+"""The instruction set: each statement is decoded once, into a closure that runs it on a wave."""
+
+from dataclasses import dataclass
+
+from ..assembly import Kernel, Statement
+from . import control, data_share, lanes, matrix, packed, scalar, vector, vector_memory
+from .decoder import Builder, Decoder, Execute
+
+_FAMILIES = {
+    "scalar ALU": scalar.BUILDERS,
+    "scalar memory": scalar.LOAD_BUILDERS,
+    "branch": control.BRANCH_BUILDERS,
+    "wait": control.WAIT_BUILDERS,
+    "barrier": control.BARRIER_BUILDERS,
+    "cache": control.CACHE_BUILDERS,
+    "vector ALU": vector.BUILDERS | packed.BUILDERS | lanes.BUILDERS,
+    "mfma": matrix.BUILDERS,
+    "LDS": data_share.BUILDERS | lanes.LDS_BUILDERS,
+    "vector memory": vector_memory.BUILDERS,
+}
+OPCODES: dict[str, tuple[str, Builder]] = {
+    opcode: (category, builder) for category, builders in _FAMILIES.items() for opcode, builder in builders.items()
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    statement: Statement
+    category: str
+    execute: Execute
+    reads: int  # register sets, a bit each
+    writes: int
+    queue: str | None  # the ordered queue through which it writes its registers
+    ends_block: bool
+
+
+def decode(kernel: Kernel, index: int) -> Instruction:
+    decoder = Decoder(kernel, index)
+    if decoder.opcode not in OPCODES:
+        raise decoder.error(f"the opcode {decoder.statement.opcode} is not supported")
+    category, builder = OPCODES[decoder.opcode]
+    execute = builder(decoder)
+    decoder.finish()
+    return Instruction(
+        decoder.statement,
+        decoder.category or category,
+        execute,
+        decoder.reads,
+        decoder.writes,
+        decoder.queue,
+        decoder.ends_block,
+    )

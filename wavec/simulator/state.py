@@ -1,0 +1,203 @@
+"""The state of a running wave and of its workgroup."""
+
+from collections import Counter, deque
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from .assembly import Kernel, Statement
+from .chips import LANES, POISON, Array
+from .errors import FaultKind, Violation
+from .lds import Entry, Lds, Pattern, first_byte
+from .memory import Memory
+from .ordering import NO_CLOCK, Access, Clock, GroupTimeline, Timeline, join
+
+# Scalar registers are numbered as the hardware encodes them. In a register set, bit FIRST_VECTOR is v0.
+FLAT_SCRATCH, VCC, M0, EXEC, FIRST_VECTOR = 102, 106, 124, 126, 128
+MASK32, MASK64 = (1 << 32) - 1, (1 << 64) - 1
+
+
+class Status(IntEnum):
+    RUNNING = 0
+    AT_BARRIER = 1
+    SPINNING = 2  # polled memory again that has not changed
+    ENDED = 3
+
+
+class Pending(NamedTuple):
+    """A memory instruction that no s_waitcnt has covered yet."""
+
+    statement: Statement
+    registers: int
+    lds: Entry | None = None
+    sequence: int = 0
+    observes: Clock = NO_CLOCK
+    flushes: tuple[int, ...] | None = None
+
+
+@lru_cache(maxsize=1024)
+def lanes_of(mask: int) -> Array:
+    """A 64-bit mask as read-only bools."""
+    return np.frombuffer(np.unpackbits(np.array([mask], "<u8").view(np.uint8), bitorder="little").tobytes(), bool)
+
+
+def mask_of(lanes: Array) -> int:
+    return int.from_bytes(np.packbits(lanes, bitorder="little").tobytes(), "little")
+
+
+class Workgroup:
+    """What the waves of a workgroup share."""
+
+    def __init__(self, timeline: GroupTimeline, memory: Memory, lds_bytes: int) -> None:
+        self.timeline = timeline
+        self.memory = memory
+        self.lds = Lds(lds_bytes)
+        self.traffic: Counter[tuple[str, int]] = Counter()  # (verb, bytes a lane) -> lanes
+        self.conflicts: Counter[int] = Counter()  # line -> cycles
+
+
+class Wave:
+    def __init__(self, kernel: Kernel, group: Workgroup, index: int) -> None:
+        self.group = group
+        self.index = index
+        self.timeline = Timeline(group.timeline, index)
+        self.status = Status.RUNNING
+        self.pc = 0
+
+        self.s = [POISON] * FIRST_VECTOR
+        self.scc = True
+        self.v: Array = np.full((kernel.vgprs + kernel.agprs, LANES), POISON, np.uint32)  # AGPRs follow VGPRs
+        self.scratch: Array = np.full(LANES * -(-kernel.scratch_bytes // 4), POISON, np.uint32).view(np.uint8)
+
+        self.vector_queue: deque[Pending] = deque()
+        self.lds_queue: deque[Pending] = deque()
+        self.scalar_queue: list[Pending] = []
+        self.pending = 0  # the registers that those queues will write
+        self.lds_in_flight = 0  # the LDS bytes that the vector queue will write
+        self.lds_log: list[Entry] = []
+
+        self.polls: set[int] = set()
+        self.polls_version = -1
+        self.polled_address = 0
+
+    @property
+    def exec(self) -> int:
+        return self.s[EXEC] | self.s[EXEC + 1] << 32
+
+    @exec.setter
+    def exec(self, mask: int) -> None:
+        self.s[EXEC], self.s[EXEC + 1] = mask & MASK32, mask >> 32
+
+    def active(self) -> Array | None:
+        """The active lanes, or None if all are."""
+        mask = self.s[EXEC] | self.s[EXEC + 1] << 32
+        return None if mask == MASK64 else lanes_of(mask)
+
+    def begin_access(self, statement: Statement, verb: str, coherent: bool) -> Access:
+        timeline = self.timeline
+        timeline.issued += 1
+        if verb == "scalar load" and not self.vector_queue:
+            timeline.completed = timeline.issued
+        return Access(timeline, timeline.issued, timeline.group.epoch, statement, verb, coherent)
+
+    def issue_vector(
+        self,
+        statement: Statement,
+        registers: int = 0,
+        *,
+        lds: Entry | None = None,
+        observes: Clock = NO_CLOCK,
+        flushes: tuple[int, ...] | None = None,
+    ) -> None:
+        self.vector_queue.append(Pending(statement, registers, lds, self.timeline.issued, observes, flushes))
+        self.pending |= registers
+        if lds:
+            self.lds_log.append(lds)
+            self.lds_in_flight |= lds[0].footprint
+
+    def issue_lds(self, statement: Statement, registers: int, entry: Entry | None) -> None:
+        self.lds_queue.append(Pending(statement, registers, entry))
+        self.pending |= registers
+        if entry:
+            self.lds_log.append(entry)
+
+    def issue_scalar(self, statement: Statement, registers: int) -> None:
+        self.scalar_queue.append(Pending(statement, registers))
+        self.pending |= registers
+
+    def wait(self, vmcnt: int | None, lgkmcnt: int | None) -> None:
+        """Vector memory and LDS each finish in order. Scalar loads do not, so only a count of 0 covers them."""
+        if vmcnt is not None and len(self.vector_queue) > vmcnt:
+            self._retire_vector(vmcnt)
+        if lgkmcnt is not None:
+            for _ in range(len(self.lds_queue) - lgkmcnt):
+                self.lds_queue.popleft()
+            if lgkmcnt == 0:
+                self.scalar_queue.clear()
+        pending = 0
+        for queue in (self.vector_queue, self.lds_queue, self.scalar_queue):
+            for operation in queue:
+                pending |= operation.registers
+        self.pending = pending
+
+    def _retire_vector(self, left: int) -> None:
+        timeline, queue = self.timeline, self.vector_queue
+        while len(queue) > left:
+            done = queue.popleft()
+            timeline.completed = done.sequence
+            if done.observes:
+                timeline.observed = join(timeline.observed, done.observes)
+            if done.flushes:
+                timeline.flushed = done.flushes
+        if not queue:
+            timeline.completed = timeline.issued
+        if self.lds_in_flight:
+            self.lds_in_flight = 0
+            for operation in queue:
+                if operation.lds:
+                    self.lds_in_flight |= operation.lds[0].footprint
+
+    def check_registers(self, reads: int, writes: int, queue: str | None) -> None:
+        """Raise if a load still owns one of these registers. Loads of one ordered queue may overwrite each other."""
+        for name, counter, operations in (
+            ("vector", "vmcnt", self.vector_queue),
+            ("lds", "lgkmcnt", self.lds_queue),
+            ("scalar", "lgkmcnt", self.scalar_queue),
+        ):
+            used = reads if name == queue else reads | writes
+            for operation in operations:
+                if operation.registers & used:
+                    detail = (
+                        f"a register is used before an s_waitcnt {counter} covers its load at {operation.statement}"
+                    )
+                    raise Violation(FaultKind.MISSING_WAIT, detail)
+
+    def check_lds_landed(self, pattern: Pattern) -> None:
+        if not self.lds_in_flight & pattern.footprint:
+            return
+        for operation in self.vector_queue:
+            if operation.lds and (overlap := operation.lds[0].footprint & pattern.footprint):
+                detail = (
+                    f"LDS byte {first_byte(overlap)} is used before an s_waitcnt vmcnt covers "
+                    f"its load at {operation.statement}"
+                )
+                raise Violation(FaultKind.MISSING_WAIT, detail)
+
+    def restart_lds_log(self) -> None:
+        """A barrier does not wait, so accesses still under way also belong to the interval after it."""
+        self.lds_log = [operation.lds for operation in self.lds_queue if operation.lds]
+        if self.lds_in_flight:
+            self.lds_log += [operation.lds for operation in self.vector_queue if operation.lds]
+
+    def note_poll(self, statement: Statement, addresses: Array) -> None:
+        """Step aside if this wave has already made this very read, and nothing has changed since."""
+        if self.polls_version != self.group.memory.version:
+            self.polls_version = self.group.memory.version
+            self.polls.clear()
+        poll = hash((statement.line, addresses.tobytes()))
+        if poll in self.polls:
+            self.status = Status.SPINNING
+            self.polled_address = int(addresses[0])
+        self.polls.add(poll)
