@@ -15,7 +15,8 @@ def _phases(banks: int, dwords: int, writes: bool) -> Array:
     lanes = np.arange(LANES)
     if dwords <= 2 or writes:
         return lanes // (banks // (4 if dwords == 3 else dwords))
-    return np.array(_WIDE_READ_PHASES[banks])[lanes % 32 // 4] + 4 * (lanes // 32)
+    phases: Array = np.array(_WIDE_READ_PHASES[banks])[lanes % 32 // 4] + 4 * (lanes // 32)
+    return phases
 
 
 def conflict_cycles(chip: Chip, lanes: Array, addresses: Array, width: int, writes: bool) -> int:

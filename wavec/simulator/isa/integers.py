@@ -23,7 +23,8 @@ def _wide(values: Array) -> Array:
 
 
 def _pair(high: Array, low: Array) -> Array:
-    return high.astype(np.uint64) << np.uint64(32) | low
+    pair: Array = high.astype(np.uint64) << 32 | low
+    return pair
 
 
 def _low24(values: Array) -> Array:

@@ -33,7 +33,8 @@ def _quad_permutation(decoder: Decoder, words: list[str]) -> Array:
     choices = [decoder.integer(word.strip()) for word in words]
     if len(choices) != 4 or not set(choices) <= {0, 1, 2, 3}:
         raise decoder.error("a quad permutation takes four lanes from 0 to 3")
-    return (_LANE & ~3) + np.tile(choices, LANES // 4)
+    origins: Array = (_LANE & ~3) + np.tile(choices, LANES // 4)
+    return origins
 
 
 class DataParallel:

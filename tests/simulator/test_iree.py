@@ -1,0 +1,58 @@
+"""IREE's matmuls pin down the MFMA layouts independently of wavec's compiler."""
+
+import numpy as np
+import pytest
+
+from .iree_kernels import matmul_assembly, operands, run_matmul
+
+TARGETS = ("gfx90a", "gfx942", "gfx950")
+MMAS = [
+    *((target, "f16", "MFMA_F32_16x16x16_F16") for target in TARGETS),
+    *((target, "bf16", "MFMA_F32_16x16x16_BF16") for target in TARGETS[:2]),
+    *((target, "f32", "MFMA_F32_16x16x4_F32") for target in TARGETS[:2]),
+    *((target, "f64", "MFMA_F64_16x16x4_F64") for target in TARGETS[:2]),
+    ("gfx90a", "f16", "MFMA_F32_32x32x8_F16"),
+    ("gfx90a", "i8", "MFMA_I32_16x16x16_I8"),
+    ("gfx90a", "i8", "MFMA_I32_32x32x8_I8"),
+    ("gfx942", "bf16", "MFMA_F32_32x32x8_BF16"),
+    ("gfx942", "i8", "MFMA_I32_16x16x32_I8"),
+    ("gfx942", "f8E4M3FNUZ", "MFMA_F32_16x16x32_F8E4M3FNUZ"),
+    ("gfx942", "f8E5M2FNUZ", "MFMA_F32_16x16x32_F8E5M2FNUZ"),
+    ("gfx950", "f16", "MFMA_F32_16x16x32_F16"),
+    ("gfx950", "bf16", "MFMA_F32_16x16x32_BF16"),
+    ("gfx950", "f16", "MFMA_F32_32x32x16_F16"),
+    ("gfx950", "i8", "MFMA_I32_16x16x64_I8"),
+    ("gfx950", "f8E4M3FN", "MFMA_F32_16x16x32_F8E4M3FN"),
+    ("gfx950", "f8E4M3FN", "MFMA_F32_16x16x128_F8E4M3FN"),
+    ("gfx950", "f8E5M2", "MFMA_F32_16x16x128_F8E5M2"),
+    ("gfx950", "f8E4M3FN", "MFMA_F32_32x32x64_F8E4M3FN"),
+]
+
+
+@pytest.mark.parametrize(("target", "dtype", "mma"), MMAS)
+def test_every_mfma(target, dtype, mma):
+    m, n, k = shape = (128, 64, 512)
+    asm = matmul_assembly(target, dtype, mma, shape)
+    a, b, c, expected = operands(dtype, *shape)
+    report = run_matmul(asm, a, b, c)
+    np.testing.assert_array_equal(c, expected)
+    size = mma.split("_")[2]
+    assert size in asm
+    assert report.instructions["mfma"] == m * n * k // np.prod([int(extent) for extent in size.split("x")])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_ragged(target):
+    shape = (100, 71, 99)
+    a, b, c, expected = operands("f16", *shape)
+    run_matmul(matmul_assembly(target, "f16", "MFMA_F32_16x16x16_F16", shape), a, b, c, seed=2)
+    np.testing.assert_array_equal(c, expected)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_dynamic(target):
+    asm = matmul_assembly(target, "f16", "MFMA_F32_16x16x16_F16", (None, None, 96))
+    for m, n in ((1, 1), (64, 128), (67, 130)):
+        a, b, c, expected = operands("f16", m, n, 96)
+        run_matmul(asm, a, b, c, constants=(m, 0, n, 0))
+        np.testing.assert_array_equal(c, expected)
