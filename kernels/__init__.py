@@ -1,0 +1,1 @@
+"""Kernels that ship with wavec, written in its public language."""

@@ -1,0 +1,1 @@
+"""The only place that builds MLIR and calls the IREE compiler."""

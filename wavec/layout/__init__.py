@@ -1,0 +1,1 @@
+"""Where elements live: in global memory, across threads, and in scratch."""

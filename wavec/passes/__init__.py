@@ -1,0 +1,1 @@
+"""Pure functions from kernel to kernel. `lower` runs them in order."""

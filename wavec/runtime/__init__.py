@@ -1,0 +1,1 @@
+"""The decorator's callable: binding arguments, the cache, workspaces and launching."""

@@ -1,0 +1,52 @@
+"""What a user chooses about a GEMM."""
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from wavec.errors import ConfigError
+from wavec.runtime.config import HandOff, check_hand_off, check_waves
+
+Schedule = Literal["streamk", "hybrid", "data-parallel"]
+MAX_TILE_SIDE = 2048
+MAX_WORKGROUPS = 1 << 20
+
+
+def _is_count(value: object, limit: int) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and 1 <= int(value) <= limit
+
+
+@dataclass(frozen=True)
+class GemmConfig:
+    """Whatever is left as None is chosen for the shape and the device. `waves` and `hand_off` matter only on a GPU."""
+
+    tile: tuple[int, int, int] | None = None
+    workgroups: int | None = None
+    schedule: Schedule | None = None
+    waves: int | tuple[int, int] | None = None
+    hand_off: HandOff = field(default="write-through", kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.tile is not None:
+            if not (
+                isinstance(self.tile, Sequence)
+                and len(self.tile) == 3
+                and all(_is_count(s, MAX_TILE_SIDE) for s in self.tile)
+            ):
+                raise ConfigError(
+                    f"tile = {self.tile!r} is not valid", f"Give (M, N, K) as three ints from 1 to {MAX_TILE_SIDE}."
+                )
+            object.__setattr__(self, "tile", tuple(map(int, self.tile)))
+        if self.workgroups is not None:
+            if not _is_count(self.workgroups, MAX_WORKGROUPS):
+                raise ConfigError(
+                    f"workgroups = {self.workgroups!r} is not valid", f"Give an int from 1 to {MAX_WORKGROUPS}."
+                )
+            object.__setattr__(self, "workgroups", int(self.workgroups))
+        if self.schedule not in (None, *get_args(Schedule)):
+            raise ConfigError(
+                f"schedule = {self.schedule!r} is not valid", f"Use one of {', '.join(get_args(Schedule))}."
+            )
+        check_waves(self.waves)
+        check_hand_off(self.hand_off)

@@ -1,0 +1,81 @@
+"""The stream-K GEMM.
+
+The K iterations of all tiles are laid end to end and shared evenly among the workgroups, so a tile may be split
+between several. Each writes its part to `partial_buffer` and arrives, and the last to arrive adds the parts up.
+"""
+
+import functools
+from typing import Any
+
+import wavec as wv
+from wavec import Grid, Memory, MemoryLayout, Register, Tile, i32, i64
+
+M, N, K, BM, BN, BK = wv.symbols("M N K BM BN BK")
+G, S = wv.symbols("G S")  # workgroups, and how many of them share iterations
+
+
+def place_workgroup(number: Any, chiplets: Any) -> Any:
+    """Workgroups go round the chiplets, so renumber them to give each chiplet's L2 a run of neighbouring tiles."""
+    chiplet = number % chiplets
+    return chiplet * (G // chiplets) + wv.min(chiplet, G % chiplets) + number // chiplets
+
+
+def place_tile(number: Any, band: Any) -> tuple[Any, Any]:
+    """Tiles go down bands of `band` rows, so that those in flight together share rows of A and columns of B."""
+    top, within = number // (band * wv.tiles(N)) * band, number % (band * wv.tiles(N))
+    height = wv.min(band, wv.tiles(M) - top)
+    return wv.tile(M, top + within % height), wv.tile(N, within // height)
+
+
+def owner(iteration: Any, share: Any, extra: Any) -> Any:
+    """The first `extra` workgroups take `share + 1` iterations, and the others `share`."""
+    return wv.max(iteration // (share + 1), (iteration - extra) // share)
+
+
+@functools.cache
+def streamk_kernel(dtype: wv.DType, accumulator: wv.DType, out_dtype: wv.DType) -> wv.Kernel:
+    @wv.kernel(Tile(M, BM), Tile(N, BN), Tile(K, BK), Grid(G))
+    def streamk(
+        a: Memory[M, K, dtype],
+        b: Memory[K, N, dtype],
+        c: Memory[M, N, out_dtype],
+        partial_buffer: Memory[2 * S, M, N, accumulator, MemoryLayout((2 * S, BM, BN))],
+        arrivals: Memory[S, i32],  # zero on entry and on exit
+        streamed: i64,  # the tiles that are shared by iteration; the rest go whole, one workgroup each
+        band: i32,
+        chiplets: i32,
+    ) -> None:
+        me = place_workgroup(wv.workgroup(), chiplets)
+        steps = wv.max(wv.tiles(K), 1)  # an empty K still has its zeros to write
+        share, extra = streamed * steps // G, streamed * steps % G
+        low, high = (worker * share + wv.min(worker, extra) for worker in (me, me + 1))
+        first_tile = low // steps
+        shared_turns = wv.cdiv(high, steps) - first_tile
+        whole_turns = wv.cdiv(wv.tiles(M) * wv.tiles(N) - streamed - me, G)
+
+        for turn in wv.range(shared_turns + whole_turns):
+            shared = turn < shared_turns
+            number = wv.select(shared, first_tile + turn, streamed + me + (turn - shared_turns) * G)
+            m, n = place_tile(number, band)
+            begin = number * steps
+            start = wv.select(shared, wv.max(low - begin, 0), 0)
+            stop = wv.select(shared, wv.min(high - begin, steps), steps)
+
+            total = Register[M, N, accumulator](0)
+            for k in wv.iterate(K, start, stop):
+                total += wv.mma(wv.read(a[m, k]), wv.read(b[k, n]))
+
+            finished = Register[wv.boolean](stop - start == steps)
+            with wv.when(~finished):
+                first, last = owner(begin, share, extra), owner(begin + steps - 1, share, extra)
+                # A workgroup splits at most two tiles: one that another began, and one that it begins.
+                wv.write(total, partial_buffer[2 * me + wv.select(me == first, 1, 0)])
+                finished.set(wv.arrive(arrivals[first], last - first + 1))
+                with wv.when(finished):
+                    total.set(wv.read(partial_buffer[2 * first + 1]))
+                    for worker in wv.range(first + 1, last + 1):  # in K order, whoever came last
+                        total += wv.read(partial_buffer[2 * worker])
+            with wv.when(finished):
+                wv.write(wv.cast(total, out_dtype), c[m, n])
+
+    return streamk

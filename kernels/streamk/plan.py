@@ -1,0 +1,114 @@
+"""A GEMM with every choice made: which kernel to launch, on how many workgroups, with how much workspace."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import wavec as wv
+from wavec.dtypes import DType, accumulator_of
+from wavec.expressions import MAX_SYMBOL
+from wavec.kernels.streamk.choose import Tile, choose_tile, choose_workgroups
+from wavec.kernels.streamk.config import GemmConfig, Schedule
+from wavec.kernels.streamk.kernel import BK, BM, BN, G, streamk_kernel
+from wavec.kernels.streamk.problem import Problem
+from wavec.runtime.arrays import Array
+from wavec.runtime.classify import row_major
+from wavec.runtime.compiled import CompiledKernel
+from wavec.runtime.workspace import Workspace
+from wavec.targets.lookup import find_target
+from wavec.targets.model import Gpu, Target
+
+MAX_WORKSPACE_BYTES = 8 << 30
+_MAX_ITERATIONS = 1 << 62
+
+
+@dataclass(frozen=True)
+class Plan:
+    kernel: wv.Kernel
+    config: wv.Config
+    tile: Tile
+    schedule: Schedule
+    workgroups: int
+    streamed: int  # tiles that are shared by iteration
+    sharers: int  # workgroups that may split a tile
+    band: int
+    chiplets: int
+    accumulator: DType
+
+    @property
+    def partial_bytes(self) -> int:
+        return 2 * self.sharers * self.tile[0] * self.tile[1] * self.accumulator.bytes
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self.partial_bytes + self.sharers * wv.i32.bytes
+
+    def arguments(self, a: Array, b: Array, c: Array, workspace: Workspace) -> tuple[object, ...]:
+        shape = (2 * self.sharers, *self.tile[:2])
+        partial_buffer = Array(
+            workspace.data, shape, row_major(shape), self.accumulator, c.device, True, workspace.owner
+        )
+        arrivals = Array(workspace.counters, (self.sharers,), (1,), wv.i32, c.device, True, workspace.owner)
+        return a, b, c, partial_buffer, arrivals, self.streamed, self.band, self.chiplets
+
+    def launch(self, a: Array, b: Array, c: Array, workspace: Workspace) -> None:
+        self.kernel(*self.arguments(a, b, c, workspace), config=self.config, symbols={G: self.workgroups})
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_gemm(problem: Problem, target: Target, units: int, config: GemmConfig) -> Plan:
+    """`units` counts the device's compute units, or CPU threads."""
+    for name, size in zip("MNK", problem, strict=False):
+        if not 0 <= size <= MAX_SYMBOL:
+            raise wv.ConfigError(f"{name} = {size} is out of range", f"A dimension is from 0 to {MAX_SYMBOL}.")
+    tile = config.tile or choose_tile(problem, target, units)
+    rows, columns, steps = (-(-size // side) for size, side in zip(problem[:3], tile, strict=True))
+    tiles, steps = rows * columns, max(steps, 1)
+    workgroups = config.workgroups or choose_workgroups(problem, target, units, tiles, steps)
+    schedule = config.schedule or ("hybrid" if isinstance(target, Gpu) else "streamk")
+    streamed = {"streamk": tiles, "hybrid": tiles % workgroups, "data-parallel": 0}[schedule]
+    splits = steps > 1 and streamed % workgroups != 0
+    chiplets = target.chiplets if isinstance(target, Gpu) else 1
+    # The tiles that one chiplet has in flight form a square. Under stream-K each workgroup walks its own run of tiles.
+    band = max(1, math.isqrt(min(workgroups, units) // chiplets * tile[1] // tile[0]))
+    accumulator = accumulator_of(problem.dtype)
+    plan = Plan(
+        streamk_kernel(problem.dtype, accumulator, problem.out_dtype),
+        wv.Config(dict(zip((BM, BN, BK), tile, strict=True)), waves=config.waves, hand_off=config.hand_off),
+        tile,
+        schedule,
+        workgroups,
+        streamed,
+        min(workgroups, streamed * steps) if splits else 0,
+        band,
+        chiplets,
+        accumulator,
+    )
+    if plan.workspace_bytes > MAX_WORKSPACE_BYTES:
+        raise wv.ConfigError(
+            f"{workgroups} workgroups with {tile[0]}x{tile[1]} tiles need {plan.workspace_bytes} bytes of workspace, "
+            f"past the limit of {MAX_WORKSPACE_BYTES}",
+            "Use fewer workgroups or smaller tiles.",
+        )
+    if tiles * steps > _MAX_ITERATIONS:
+        raise wv.ConfigError(
+            f"the GEMM has {tiles * steps} iterations, past the limit of {_MAX_ITERATIONS}", "Use larger tiles."
+        )
+    return plan
+
+
+def compile_gemm(problem: Problem, layout: str, target: str, units: int, config: GemmConfig) -> CompiledKernel:
+    """Compiles for packed operands in a layout such as "nt", without allocating them."""
+    plan = plan_gemm(problem, find_target(target), units, config)
+    m, n, k, dtype, out_dtype = problem
+
+    def operand(number: int, shape: tuple[int, int], transposed: bool, kind: DType) -> Array:
+        return Array(number << 70, shape, (1, shape[0]) if transposed else (shape[1], 1), kind, "cpu", True, None)
+
+    a, b, c = (
+        operand(1, (m, k), layout[0] == "t", dtype),
+        operand(2, (k, n), layout[1] == "t", dtype),
+        operand(3, (m, n), False, out_dtype),
+    )
+    arguments = plan.arguments(a, b, c, Workspace(4 << 70, 0, 5 << 70, 0, None))
+    return plan.kernel.compile(target, plan.config, arguments=arguments, symbols={G: plan.workgroups})

@@ -1,0 +1,29 @@
+"""A GEMM's sizes and types."""
+
+from typing import NamedTuple
+
+from wavec.dtypes import FP8, DType, accumulator_of, as_dtype, i32, i64
+from wavec.lang.functions import MMA_DTYPES
+
+
+class Problem(NamedTuple):
+    m: int
+    n: int
+    k: int
+    dtype: DType
+    out_dtype: DType
+
+
+def result_dtype(dtype: DType, requested: object = None, name: str = "out_dtype") -> DType:
+    """Checks both types. `name` is the argument that asked for the result's."""
+    if dtype not in MMA_DTYPES:
+        raise TypeError(f"`a` has dtype {dtype}, but matmul takes {', '.join(map(str, MMA_DTYPES))}")
+    if requested is None:
+        return accumulator_of(dtype) if dtype.is_integer or dtype in FP8 else dtype
+    try:
+        result = as_dtype(requested)
+    except TypeError as error:
+        raise TypeError(f"`{name}`: {error}") from None
+    if not result.is_float and not (dtype.is_integer and result in (i32, i64)):
+        raise TypeError(f"`{name}` has dtype {result}, which cannot hold a product of {dtype}")
+    return result

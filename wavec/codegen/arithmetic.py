@@ -1,0 +1,112 @@
+"""The element-wise operators, on scalars and vectors alike."""
+
+from collections.abc import Sequence
+
+from wavec.codegen.casts import cast
+from wavec.codegen.mlir import Mlir, Ssa, element_of, width_of
+from wavec.dtypes import DType, bf16, f32
+from wavec.ir.builder import COMPARISONS
+from wavec.ir.ops import Compute
+
+_FLOAT = {
+    "add": "arith.addf",
+    "sub": "arith.subf",
+    "mul": "arith.mulf",
+    "div": "arith.divf",
+    "min": "arith.minimumf",
+    "max": "arith.maximumf",
+    "neg": "arith.negf",
+    "abs": "math.absf",
+}
+_FLOAT_TESTS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+_INTEGER = {"add": "addi", "sub": "subi", "mul": "muli", "and": "andi", "or": "ori", "xor": "xori"}
+
+
+def _long_division(mlir: Mlir, dividend: Ssa, divisor: Ssa) -> Ssa:
+    """One bit a turn. A GPU has no 64-bit divide, and LLVM's inline expansion is over a hundred instructions."""
+
+    def turn(_: Ssa, state: list[Ssa]) -> list[Ssa]:
+        bits, rest = state
+        rest = mlir.binary("ori", mlir.binary("shli", rest, 1), mlir.binary("shrui", bits, 63))
+        fits = mlir.compare("uge", rest, divisor)
+        bits = mlir.binary("ori", mlir.binary("shli", bits, 1), mlir.resize(fits, "i64"))
+        return [bits, mlir.select(fits, mlir.binary("subi", rest, divisor), rest)]
+
+    return mlir.loop(0, mlir.constant(64, "i32"), [dividend, mlir.constant(0, "i64")], turn)[0]
+
+
+def divide_unsigned(mlir: Mlir, dividend: Ssa, divisor: Ssa, native: bool) -> Ssa:
+    """`native` says whether the target divides 64-bit scalars in hardware."""
+    if native or element_of(dividend) != "i64" or width_of(dividend):
+        return mlir.binary("divui", dividend, divisor)
+    small = mlir.compare("eq", mlir.binary("shrui", mlir.binary("ori", dividend, divisor), 32), 0)
+    return mlir.branch(
+        small,
+        lambda: [mlir.resize(mlir.binary("divui", mlir.resize(dividend, "i32"), mlir.resize(divisor, "i32")), "i64")],
+        lambda: [_long_division(mlir, dividend, divisor)],
+    )[0]
+
+
+def _divide(mlir: Mlir, operator: str, left: Ssa, right: Ssa, dtype: DType, known: int | None, native: bool) -> Ssa:
+    """Python's rounding, and zero for a divisor of zero. Only magnitudes are divided, so nothing can trap."""
+    signed, zero = dtype.kind == "int", mlir.compare("eq", right, 0)
+    if known is not None and known > 0 and known & known - 1 == 0:
+        quotient = mlir.binary("shrsi" if signed else "shrui", left, known.bit_length() - 1)
+        rest = mlir.binary("andi", left, known - 1)
+    else:
+        sizes = [_integer(mlir, "abs", [value], dtype) for value in (left, right)]
+        quotient = divide_unsigned(mlir, sizes[0], mlir.select(zero, 1, sizes[1]), native or known is not None)
+        if signed:
+            inexact = mlir.compare("ne", mlir.multiply(quotient, sizes[1]), sizes[0])
+            down = mlir.binary("subi", 0, mlir.add(quotient, mlir.resize(inexact, element_of(left))))
+            quotient = mlir.select(mlir.compare("slt", mlir.binary("xori", left, right), 0), down, quotient)
+        rest = mlir.binary("subi", left, mlir.multiply(quotient, right))
+    if operator == "cdiv":
+        quotient = mlir.add(quotient, mlir.resize(mlir.compare("ne", rest, 0), element_of(left)))
+    return mlir.select(zero, 0, rest if operator == "mod" else quotient)
+
+
+def _integer(mlir: Mlir, operator: str, values: Sequence[Ssa], dtype: DType) -> Ssa:
+    sign, first = "s" if dtype.kind == "int" else "u", values[0]
+    if operator in _INTEGER:
+        return mlir.binary(_INTEGER[operator], *values)
+    if operator in COMPARISONS:
+        return mlir.compare(operator if operator in ("eq", "ne") else sign + operator, *values)
+    if operator in ("min", "max"):
+        return mlir.binary(f"{operator}{sign}i", *values)
+    if operator == "not":
+        return mlir.binary("xori", first, -1)
+    if operator in ("neg", "abs"):
+        negated = mlir.binary("subi", 0, first)
+        return negated if operator == "neg" else mlir.select(mlir.compare(f"{sign}lt", first, 0), negated, first)
+    # Shifting by the width or more shifts every bit out, as in NumPy.
+    count = mlir.binary("minui", values[1], dtype.bits - 1)
+    if operator == "shr" and sign == "s":
+        return mlir.binary("shrsi", first, count)
+    shifted = mlir.binary({"shl": "shli", "shr": "shrui"}[operator], first, count)
+    return mlir.select(mlir.compare("ult", values[1], dtype.bits), shifted, 0)
+
+
+def _float(mlir: Mlir, operator: str, values: Sequence[Ssa]) -> Ssa:
+    return (
+        mlir.compare(_FLOAT_TESTS[operator], *values) if operator in COMPARISONS else mlir.op(_FLOAT[operator], *values)
+    )
+
+
+def compute(mlir: Mlir, op: Compute, values: Sequence[Ssa], divisor: int | None, native_division: bool) -> Ssa:
+    """`values` all have one shape. `divisor` is the last operand's value, if that is constant."""
+    operator, dtype = op.operator, op.operands[-1].dtype
+    if operator == "broadcast":
+        return values[0]
+    if operator == "select":
+        return mlir.select(*values)
+    if operator == "cast":
+        return cast(mlir, values[0], dtype, op.result.dtype)
+    if operator in ("floordiv", "cdiv", "mod"):
+        return _divide(mlir, operator, values[0], values[1], dtype, divisor, native_division)
+    if not dtype.is_float:
+        return _integer(mlir, operator, values, dtype)
+    if dtype is not bf16:
+        return _float(mlir, operator, values)
+    result = _float(mlir, operator, [cast(mlir, value, dtype, f32) for value in values])
+    return result if operator in COMPARISONS else cast(mlir, result, f32, dtype)

@@ -1,0 +1,130 @@
+"""Emits the ops of a lowered kernel, one by one."""
+
+from collections.abc import Mapping, Sequence
+
+from wavec.codegen import vectors
+from wavec.codegen.arithmetic import compute
+from wavec.codegen.casts import constant, from_storage, register_type, storage_type, to_storage
+from wavec.codegen.context import Context, MemoryValue
+from wavec.codegen.copies import emit_await, emit_copy
+from wavec.codegen.mlir import Number, Ssa
+from wavec.codegen.multiply import emit_multiply
+from wavec.codegen.sweep import emit_sweep
+from wavec.codegen.synchronize import emit_arrive, emit_barrier
+from wavec.codegen.window import open_window
+from wavec.errors import CompilerError
+from wavec.ir.core import Op, Region
+from wavec.ir.lowered import (
+    Address,
+    Allocate,
+    AwaitCopies,
+    Barrier,
+    Copy,
+    Describe,
+    Multiply,
+    Remaining,
+    SchedulingBarrier,
+    Sweep,
+)
+from wavec.ir.ops import Argument, Arrive, Compute, Constant, For, If, Read, Workgroup, Write
+from wavec.ir.signature import offset_name
+from wavec.ir.traverse import walk
+from wavec.layout.distribution import Distribution
+
+
+class BodyEmitter:
+    """`launch` holds each launch value as an i64, and each memory's address under the name of its offset."""
+
+    def __init__(self, context: Context, launch: Mapping[str, Ssa], workgroup: Sequence[Ssa]) -> None:
+        self.context, self.launch, self.workgroup = context, launch, workgroup
+
+    def region(self, region: Region, arguments: Sequence[Ssa] = (), refresh: bool = True) -> list[Ssa]:
+        context, outer_thread = self.context, self.context.thread
+        context.bind(region.arguments, arguments)
+        if refresh:
+            context.refresh_thread()
+        for op in region.ops:
+            if (value := self.op(op)) is not None:
+                context.scalars[op.result] = value
+        context.thread = outer_thread
+        return context.flatten(region.yields)
+
+    def loop(self, op: For) -> None:
+        context = self.context
+        # Only an innermost loop gains from lane offsets that are fixed before it.
+        outer = any(isinstance(nested, For) for nested in walk(op.body.ops))
+        context.refresh_thread()
+        bounds = context.scalars[op.start], context.scalars[op.stop]
+        results = context.mlir.loop(
+            *bounds, context.flatten(op.initial), lambda count, carried: self.region(op.body, [count, *carried], outer)
+        )
+        context.bind(op.results, results)
+        context.refresh_thread()
+
+    def describe(self, op: Describe) -> MemoryValue:
+        context, itemsize = self.context, op.result.dtype.bytes
+        strides: list[Number] = [context.constants.get(stride, context.scalars[stride]) for stride in op.strides]
+        extents = tuple(context.scalars[extent] for extent in op.extents)
+        return MemoryValue(
+            context.scalars[op.address], extents, tuple(context.mlir.multiply(stride, itemsize) for stride in strides)
+        )
+
+    def write_scalar(self, op: Write) -> None:
+        context, mlir = self.context, self.context.mlir
+        piece = vectors.splat(mlir, to_storage(mlir, context.scalars[op.value], op.value.dtype), 1)
+        mlir.branch(
+            context.owns(Distribution(())), lambda: open_window(context, op.access).store(piece, {}, {}, whole=False)
+        )
+
+    def op(self, op: Op) -> Ssa | None:
+        """Gives the result if it is a scalar or a buffer."""
+        context, mlir = self.context, self.context.mlir
+        match op:
+            case Constant():
+                if op.result.dtype.is_integer:
+                    context.constants[op.result] = int(op.value)
+                return constant(mlir, op.value, op.result.dtype)
+            case Argument():
+                dtype = op.result.dtype
+                bits = mlir.resize(self.launch[op.name], f"i{dtype.bits}")
+                return from_storage(mlir, mlir.convert("bitcast", bits, storage_type(dtype)), dtype)
+            case Address():
+                return self.launch[offset_name(op.parameter)]
+            case Workgroup():
+                return self.workgroup[op.axis]
+            case Allocate():
+                return mlir.constant(op.offset or 0, "i32")
+            case Compute():
+                values = [context.scalars[value] for value in op.operands]
+                return compute(mlir, op, values, context.constants.get(op.operands[-1]), not context.on_gpu)
+            case Remaining():
+                return mlir.resize(open_window(context, op.access).remaining(op.dim), register_type(op.result.dtype))
+            case Read():
+                piece = open_window(context, op.access).load({}, {}, 1, whole=False)
+                return from_storage(mlir, context.uniform(vectors.element(mlir, piece)), op.result.dtype)
+            case Arrive():
+                return emit_arrive(context, op)
+            case Describe():
+                context.memories[op.result] = self.describe(op)
+            case Write():
+                self.write_scalar(op)
+            case Sweep():
+                emit_sweep(context, op)
+            case Multiply():
+                emit_multiply(context, op)
+            case Copy():
+                emit_copy(context, op)
+            case AwaitCopies():
+                emit_await(context)
+            case Barrier():
+                emit_barrier(context, op.memory)
+            case SchedulingBarrier():
+                mlir.intrinsic("llvm.amdgcn.sched.barrier", mlir.constant(0, "i32"))
+            case For():
+                self.loop(op)
+            case If():
+                branches = (lambda: self.region(op.then), lambda: self.region(op.otherwise))
+                context.bind(op.results, mlir.branch(context.scalars[op.condition], *branches))
+            case _:
+                raise CompilerError(f"{type(op).__name__} from {op.location} was not lowered")
+        return None

@@ -1,0 +1,118 @@
+"""The start of a kernel's function: its launch values, its scratch, and which workgroup it is."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from wavec.codegen.body import BodyEmitter
+from wavec.codegen.context import Context
+from wavec.codegen.mlir import Mlir, Ssa
+from wavec.codegen.synchronize import count_up
+from wavec.ir.abi import CPU_HEADER_BYTES, Abi
+from wavec.ir.builder import Builder
+from wavec.ir.core import Region
+from wavec.ir.signature import offset_name
+from wavec.passes.lower import Lowered
+from wavec.passes.specialize import tile_sizes
+from wavec.targets.model import Cpu, Target
+from wavec.terms import substitute
+
+_READ_ONLY = 1
+
+
+def _address_of(mlir: Mlir, memref: Ssa, kind: str = "i64") -> Ssa:
+    return mlir.op(
+        "arith.index_castui", mlir.op("memref.extract_aligned_pointer_as_index", memref, to="index"), to=kind
+    )
+
+
+def _binding(mlir: Mlir, layout: str, number: int, written: bool) -> Ssa:
+    attributes = {"layout": layout, "binding": f"{number} : index", "operandSegmentSizes": "array<i32: 1, 0>"}
+    if not written:
+        attributes["descriptor_flags"] = f"{_READ_ONLY} : i32"
+    return _address_of(
+        mlir, mlir.op("hal.interface.binding.subspan", mlir.constant(0, "index"), to="memref<1xi8>", **attributes)
+    )
+
+
+def _launch_values(mlir: Mlir, layout: str, abi: Abi) -> dict[str, Ssa]:
+    loads = (
+        mlir.op("hal.interface.constant.load", to="i32", layout=layout, ordinal=f"{n} : index")
+        for n in range(abi.constants)
+    )
+    values = {}
+    for name, count in abi.words:
+        values[name] = mlir.resize(next(loads), "i64")
+        if count == 2:
+            values[name] = mlir.binary("ori", values[name], mlir.binary("shli", mlir.resize(next(loads), "i64"), 32))
+    return values
+
+
+def _dispatch_index(mlir: Mlir) -> Ssa:
+    return mlir.op(
+        "arith.index_castui", mlir.op("hal.interface.workgroup.id", to="index", dimension="0 : index"), to="i32"
+    )
+
+
+def _grid(context: Context, lowered: Lowered, launch: Mapping[str, Ssa]) -> list[Ssa]:
+    build = Builder()
+    extents = tuple(build.term(substitute(axis, lowered.kernel.fixed)) for axis in lowered.kernel.grid)
+    return BodyEmitter(context, launch, ()).region(Region(tuple(build.ops), extents), refresh=False)
+
+
+def _run_workgroup(context: Context, lowered: Lowered, launch: Mapping[str, Ssa], grid: list[Ssa], number: Ssa) -> None:
+    """The grid is dispatched as one axis, in row-major order."""
+    mlir, places = context.mlir, []
+    for extent in reversed(grid[1:]):
+        size = mlir.resize(extent, "i32")
+        above = mlir.binary("divui", number, size)
+        places.append(mlir.binary("subi", number, mlir.multiply(above, size)))
+        number = above
+    BodyEmitter(context, launch, [mlir.resize(place, "i64") for place in (number, *reversed(places))]).region(
+        lowered.kernel.body
+    )
+
+
+def _emit_gpu(context: Context, lowered: Lowered, layout: str, abi: Abi) -> None:
+    mlir, launch = context.mlir, _launch_values(context.mlir, layout, abi)
+    bases = [_binding(mlir, layout, number, written) for number, written in enumerate(abi.written)]
+    for name, storage in abi.storages.items():
+        launch[offset_name(name)] = mlir.add(bases[storage], launch[offset_name(name)])
+    if lowered.scratch_bytes:
+        kind = f"memref<{lowered.scratch_bytes}xi8, #gpu.address_space<workgroup>>"
+        lds = mlir.op("memref.alloc", to=kind, alignment="256 : i64", operandSegmentSizes="array<i32: 0, 0>")
+        context.scratch = mlir.op("llvm.inttoptr", _address_of(mlir, lds, "i32"), to="!llvm.ptr<3>")
+    _run_workgroup(context, lowered, launch, _grid(context, lowered, launch), _dispatch_index(mlir))
+
+
+def _emit_cpu(context: Context, cpu: Cpu, lowered: Lowered, layout: str, abi: Abi) -> None:
+    """Each IREE task has its own scratch, and draws workgroups from a shared counter until none is left."""
+    mlir, launch = context.mlir, _launch_values(context.mlir, layout, abi)
+    counter = mlir.op("llvm.inttoptr", _binding(mlir, layout, 0, written=True), to="!llvm.ptr")
+    start = mlir.add(mlir.multiply(mlir.resize(_dispatch_index(mlir), "i64"), lowered.scratch_bytes), CPU_HEADER_BYTES)
+    context.scratch = mlir.offset(counter, start)
+    saved, exact = (mlir.offset(context.scratch, lowered.scratch_bytes - back) for back in (8, 4))
+    clobbers = "r,~{memory}" + "".join(f",~{{{register}}}" for register in cpu.float_control_clobbers)
+    mlir.assembly(cpu.save_float_control, clobbers, saved)
+    mlir.store(mlir.binary("andi", mlir.load(saved, "i32", 4), ~cpu.flush_bits), exact, 4)
+    mlir.assembly(cpu.load_float_control, clobbers, exact)
+    grid = _grid(context, lowered, launch)
+    total = grid[0]
+    for extent in grid[1:]:
+        total = mlir.multiply(total, extent)
+
+    def draw(_: list[Ssa]) -> tuple[Ssa, list[Ssa]]:
+        number = count_up(context, counter)
+        exists = mlir.compare("ult", mlir.resize(number, "i64"), total)
+        mlir.branch(exists, lambda: _run_workgroup(context, lowered, launch, grid, number))
+        return exists, []
+
+    mlir.repeat([], draw)
+    mlir.assembly(cpu.load_float_control, clobbers, saved)
+
+
+def emit_function(block: Any, lowered: Lowered, target: Target, layout: str, abi: Abi) -> None:
+    context = Context(Mlir(block), target, tile_sizes(lowered.kernel), lowered.threads)
+    if isinstance(target, Cpu):
+        _emit_cpu(context, target, lowered, layout, abi)
+    else:
+        _emit_gpu(context, lowered, layout, abi)

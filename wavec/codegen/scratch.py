@@ -1,0 +1,57 @@
+"""Addresses in scratch."""
+
+import math
+from collections.abc import Mapping
+
+from wavec.codegen.casts import storage_type
+from wavec.codegen.context import Context, Position
+from wavec.codegen.mlir import Mlir, Number, Ssa, vector_of, width_of
+from wavec.ir.core import Value
+from wavec.layout.scratch import ScratchLayout
+
+
+def swizzle(mlir: Mlir, layout: ScratchLayout, offset: Number) -> Number:
+    if isinstance(offset, int):
+        return layout.swizzle(offset)
+    result = offset
+    for each in layout.swizzles:
+        moved = mlir.binary("shrui", offset, each.source - each.target)
+        result = mlir.binary("xori", result, mlir.binary("andi", moved, (1 << each.bits) - 1 << each.target))
+    return result
+
+
+class ScratchView:
+    """A buffer as seen from one position. Pieces differ from it by constants, which fit in the instructions."""
+
+    def __init__(self, context: Context, buffer: Value, position: Position) -> None:
+        mlir, layout = context.mlir, buffer.layout
+        self.context, self.buffer = context, buffer
+        places = [position[dim] for dim in layout.dims]
+        strip: Number = 0
+        if layout.panel is not None:
+            # A thread's pieces never straddle a panel unless they start at one, so the two offsets add up.
+            strip = mlir.multiply(mlir.divide(places[-1], layout.panel.width), layout.panel.stride)
+            places[-1] = mlir.remainder(places[-1], layout.panel.width)
+        self.offset = mlir.add(
+            strip, *(mlir.multiply(place, stride) for place, stride in zip(places, layout.strides, strict=True))
+        )
+        self.bases: dict[int, Ssa] = {}
+
+    def pointer(self, shift: Mapping[str, int]) -> Ssa:
+        mlir, layout = self.context.mlir, self.buffer.layout
+        distance = layout.plain_offset(shift)
+        near = distance % layout.period
+        if near not in self.bases:
+            start = mlir.offset(self.context.scratch, self.context.scalars[self.buffer])
+            self.bases[near] = mlir.offset(start, swizzle(mlir, layout, mlir.add(self.offset, near)))
+        return mlir.offset(self.bases[near], distance - near)
+
+    def _alignment(self, length: int) -> int:
+        return math.gcd(length * self.buffer.dtype.bytes, *self.buffer.layout.strides[:-1], 16)
+
+    def load(self, shift: Mapping[str, int], length: int) -> Ssa:
+        kind = vector_of(length, storage_type(self.buffer.dtype))
+        return self.context.mlir.load(self.pointer(shift), kind, self._alignment(length))
+
+    def store(self, piece: Ssa, shift: Mapping[str, int]) -> None:
+        self.context.mlir.store(piece, self.pointer(shift), self._alignment(width_of(piece) or 1))

@@ -1,0 +1,69 @@
+"""Regrouping the elements of vectors."""
+
+from collections.abc import Sequence
+
+from wavec.codegen.mlir import Mlir, Ssa, element_of, vector_of, width_of
+
+
+def shuffle(mlir: Mlir, first: Ssa, second: Ssa, places: Sequence[int]) -> Ssa:
+    mask = f"array<i64: {', '.join(map(str, places))}>"
+    return mlir.op("vector.shuffle", first, second, to=vector_of(len(places), element_of(first)), mask=mask)
+
+
+def element(mlir: Mlir, vector: Ssa, place: int = 0) -> Ssa:
+    return mlir.op("vector.extract", vector, to=element_of(vector), static_position=f"array<i64: {place}>")
+
+
+def splat(mlir: Mlir, value: Ssa, width: int) -> Ssa:
+    """Repeats a scalar or a vector of one element. A vector of the full width is returned as it is."""
+    return (
+        value
+        if width_of(value) == width
+        else mlir.op("vector.broadcast", value, to=vector_of(width, element_of(value)))
+    )
+
+
+def ramp(mlir: Mlir, width: int, kind: str) -> Ssa:
+    return mlir.literal(f"dense<{list(range(width))}>", vector_of(width, kind))
+
+
+def concatenate(mlir: Mlir, vectors: Sequence[Ssa]) -> Ssa:
+    if len(vectors) == 1:
+        return vectors[0]
+    first, second = concatenate(mlir, vectors[: len(vectors) // 2]), concatenate(mlir, vectors[len(vectors) // 2 :])
+    return shuffle(mlir, first, second, range((width_of(first) or 0) + (width_of(second) or 0)))
+
+
+def resplit(mlir: Mlir, vectors: Sequence[Ssa], width: int) -> list[Ssa]:
+    """The same elements in the same order, in vectors of another width."""
+    old = width_of(vectors[0]) or 1
+    if width % old == 0:
+        return [
+            concatenate(mlir, vectors[start : start + width // old]) for start in range(0, len(vectors), width // old)
+        ]
+    whole = vectors if old % width == 0 else [concatenate(mlir, vectors)]
+    return [
+        shuffle(mlir, v, v, range(start, start + width)) for v in whole for start in range(0, width_of(v) or 0, width)
+    ]
+
+
+def transpose(mlir: Mlir, rows: Sequence[Ssa]) -> list[Ssa]:
+    """Element j of result i is element i of row j. Both counts are powers of two."""
+    count, width = len(rows), width_of(rows[0]) or 1
+    if width == 1:
+        return [concatenate(mlir, rows)]
+    if count < width:
+        blocks = zip(*(resplit(mlir, [row], count) for row in rows), strict=True)
+        return [column for block in blocks for column in transpose(mlir, block)]
+    if count > width:
+        blocks = zip(*(transpose(mlir, rows[start : start + width]) for start in range(0, count, width)), strict=True)
+        return [concatenate(mlir, block) for block in blocks]
+    # Each round swaps one bit of the row's number with that bit of the element's.
+    result = list(rows)
+    for bit in (1 << shift for shift in range(width.bit_length() - 1)):
+        low = [place - bit + width if place & bit else place for place in range(width)]
+        high = [place + width if place & bit else place + bit for place in range(width)]
+        for row in (row for row in range(count) if not row & bit):
+            pair = result[row], result[row + bit]
+            result[row], result[row + bit] = shuffle(mlir, *pair, low), shuffle(mlir, *pair, high)
+    return result

@@ -1,0 +1,195 @@
+"""Loads and stores within one tile of a global memory, masked at the memory's edges."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from wavec.codegen import vectors
+from wavec.codegen.casts import storage_type
+from wavec.codegen.context import Context, Position
+from wavec.codegen.mlir import Number, Ssa, vector_of, width_of
+from wavec.ir.ops import Access
+from wavec.layout.facts import Reach
+
+_DESCRIPTOR_FLAGS = 0x27000  # raw 32-bit data on CDNA
+_DESCRIPTOR_RANGE = 0x7FFFFFFF
+# Out of range whether or not the hardware adds the scalar offset before it checks.
+_MASKED_OFFSET = 0x80000000
+_SC0_SC1 = 0b10001
+
+
+class Window(ABC):
+    """The part of an access that is the same for every element: where the tile starts, and how much of it exists."""
+
+    def __init__(self, context: Context, access: Access) -> None:
+        mlir, memory = context.mlir, context.memories[access.memory]
+        self.context, self.access = context, access
+        self.limits: dict[str, Ssa] = {}  # for each masked dimension, how many elements exist
+        self.strides: dict[str, Number] = {}
+        conditions = [context.scalars[access.enabled] if access.enabled else None]
+        offsets = []
+        for index, extent, stride in zip(access.indices, memory.extents, memory.strides, strict=True):
+            size, number = context.sizes[index.dim] if index.dim else 1, context.scalars[index.value]
+            if not index.inside:
+                exists = mlir.compare("ult", number, mlir.divide(mlir.add(extent, size - 1), size))
+                number = mlir.select(exists, number, 0)
+                if index.dim is None:
+                    conditions.append(exists)
+                else:
+                    left = mlir.resize(mlir.binary("subi", extent, mlir.multiply(number, size)), context.index)
+                    self.limits[index.dim] = mlir.select(exists, mlir.binary("minui", left, size), 0)
+            offsets.append(mlir.multiply(mlir.multiply(number, size), stride))
+            if index.dim is not None:
+                self.strides[index.dim] = stride
+        self.valid = mlir.all_of(*conditions)
+        self.base, self.origin = memory.address, mlir.add(*offsets)
+
+    def pointer(self, address: Ssa) -> Ssa:
+        return self.context.mlir.op("llvm.inttoptr", address, to="!llvm.ptr<1>" if self.context.on_gpu else "!llvm.ptr")
+
+    def start(self) -> Ssa:
+        return self.pointer(self.context.mlir.add(self.base, self.origin))
+
+    def remaining(self, dim: str) -> Ssa:
+        mlir, context = self.context.mlir, self.context
+        return mlir.select(self.valid, self.limits.get(dim, mlir.constant(context.sizes[dim], context.index)), 0)
+
+    def _exists(self, position: Position, shift: Mapping[str, int], skip: str | None = None) -> Ssa | None:
+        mlir = self.context.mlir
+        tests = (
+            mlir.compare("ult", mlir.add(position[dim], shift[dim]), limit)
+            for dim, limit in self.limits.items()
+            if dim != skip
+        )
+        return mlir.all_of(self.valid, *tests)
+
+    def _offset(self, position: Position, shift: Mapping[str, int], kind: str) -> Number:
+        mlir = self.context.mlir
+
+        def sized(number: Number) -> Number:
+            return number if isinstance(number, int) else mlir.resize(number, kind)
+
+        # The thread's part comes first, so that it is computed once for all of the thread's pieces.
+        parts = (
+            mlir.multiply(sized(each[dim]), sized(stride))
+            for each in (position, shift)
+            for dim, stride in self.strides.items()
+        )
+        return mlir.add(*parts)
+
+    @abstractmethod
+    def whole(self) -> Ssa | None:
+        """Whether the tile can take the fast form of access. None if it always can."""
+
+    @abstractmethod
+    def load(self, position: Position, shift: Mapping[str, int], length: int, whole: bool) -> Ssa:
+        """The piece of `length` elements that starts at `position` plus `shift`."""
+
+    @abstractmethod
+    def store(self, piece: Ssa, position: Position, shift: Mapping[str, int], whole: bool) -> None: ...
+
+
+class PointerWindow(Window):
+    """64-bit addresses. The fast form has no masks at all."""
+
+    def whole(self) -> Ssa | None:
+        mlir = self.context.mlir
+        return mlir.all_of(
+            self.valid, *(mlir.compare("eq", limit, self.context.sizes[dim]) for dim, limit in self.limits.items())
+        )
+
+    def _address(self, position: Position, shift: Mapping[str, int]) -> Ssa:
+        return self.context.mlir.offset(self.start(), self._offset(position, shift, "i64"))
+
+    def _mask(self, position: Position, shift: Mapping[str, int], length: int) -> Ssa:
+        mlir, along = self.context.mlir, self.access.contiguous
+        rows = self._exists(position, shift, skip=along)
+        count = mlir.constant(length, "i32")
+        if along in self.limits:
+            count = mlir.resize(mlir.binary("subi", self.limits[along], mlir.add(position[along], shift[along])), "i32")
+        return mlir.compare(
+            "slt", vectors.ramp(mlir, length, "i32"), vectors.splat(mlir, mlir.select(rows, count, 0), length)
+        )
+
+    def load(self, position: Position, shift: Mapping[str, int], length: int, whole: bool) -> Ssa:
+        mlir, dtype = self.context.mlir, self.access.memory.dtype
+        address, kind = self._address(position, shift), vector_of(length, storage_type(dtype))
+        if whole:
+            return mlir.load(address, kind, dtype.bytes)
+        zeros = mlir.constant(0, storage_type(dtype), length)
+        mask = self._mask(position, shift, length)
+        return mlir.op("llvm.intr.masked.load", address, mask, zeros, to=kind, alignment=f"{dtype.bytes} : i64")
+
+    def store(self, piece: Ssa, position: Position, shift: Mapping[str, int], whole: bool) -> None:
+        mlir, alignment, address = self.context.mlir, self.access.memory.dtype.bytes, self._address(position, shift)
+        if whole:
+            mlir.store(piece, address, alignment)
+        else:
+            mask = self._mask(position, shift, width_of(piece) or 1)
+            mlir.effect("llvm.intr.masked.store", piece, address, mask, alignment=f"{alignment} : i64")
+
+
+class BufferWindow(Window):
+    """Buffer instructions. A masked piece gets an offset out of range, so it loads zeros and stores nothing.
+
+    That masks whole pieces. Where an edge may cut through one, the slow form goes element by element.
+    """
+
+    def __init__(self, context: Context, access: Access) -> None:
+        super().__init__(context, access)
+        mlir = context.mlir
+        near = access.memory.facts.reach == Reach.MEMORY
+        pointer = self.pointer(self.base) if near else self.start()
+        fields = (
+            mlir.constant(0, "i16"),
+            mlir.constant(_DESCRIPTOR_RANGE, "i64"),
+            mlir.constant(_DESCRIPTOR_FLAGS, "i32"),
+        )
+        self.descriptor = mlir.op("rocdl.make.buffer.rsrc", pointer, *fields, to="!llvm.ptr<8>")
+        self.scalar_offset = mlir.resize(self.origin if near else 0, "i32")
+        self.cache_bits = mlir.constant(_SC0_SC1 if access.coherent else 0, "i32")
+        self.ragged = not access.memory.facts.aligned and access.contiguous in self.limits
+
+    def whole(self) -> Ssa | None:
+        mlir, along = self.context.mlir, self.access.contiguous
+        if along is None or not self.ragged:
+            return None
+        widest = self.context.target.vector_bytes // self.access.memory.dtype.bytes
+        return mlir.compare("eq", mlir.remainder(self.limits[along], widest), 0)
+
+    def lane_offset(self, position: Position, shift: Mapping[str, int]) -> Ssa:
+        mlir = self.context.mlir
+        return mlir.select(
+            self._exists(position, shift), mlir.resize(self._offset(position, shift, "i32"), "i32"), _MASKED_OFFSET
+        )
+
+    def _elements(self, shift: Mapping[str, int], length: int) -> list[Mapping[str, int]]:
+        along = self.access.contiguous or ""
+        return [{**shift, along: shift[along] + place} for place in range(length)]
+
+    def _raw_type(self, length: int) -> str:
+        size = length * self.access.memory.dtype.bytes
+        return f"i{8 * size}" if size <= 4 else vector_of(size // 4, "i32")
+
+    def load(self, position: Position, shift: Mapping[str, int], length: int, whole: bool) -> Ssa:
+        mlir = self.context.mlir
+        if not whole and length > 1 and self.ragged:
+            return vectors.concatenate(
+                mlir, [self.load(position, each, 1, whole) for each in self._elements(shift, length)]
+            )
+        operands = (self.descriptor, self.lane_offset(position, shift), self.scalar_offset, self.cache_bits)
+        raw = mlir.intrinsic("llvm.amdgcn.raw.ptr.buffer.load", *operands, to=self._raw_type(length))
+        return mlir.reinterpret(raw, vector_of(length, storage_type(self.access.memory.dtype)))
+
+    def store(self, piece: Ssa, position: Position, shift: Mapping[str, int], whole: bool) -> None:
+        mlir, length = self.context.mlir, width_of(piece) or 1
+        if not whole and length > 1 and self.ragged:
+            for part, each in zip(vectors.resplit(mlir, [piece], 1), self._elements(shift, length), strict=True):
+                self.store(part, position, each, whole)
+            return
+        operands = (self.descriptor, self.lane_offset(position, shift), self.scalar_offset, self.cache_bits)
+        mlir.intrinsic("llvm.amdgcn.raw.ptr.buffer.store", mlir.reinterpret(piece, self._raw_type(length)), *operands)
+
+
+def open_window(context: Context, access: Access) -> Window:
+    buffered = context.on_gpu and access.memory.facts.reach < Reach.NONE
+    return BufferWindow(context, access) if buffered else PointerWindow(context, access)

@@ -1,0 +1,90 @@
+"""Symbols, and the expressions that users build from them."""
+
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from wavec.errors import TraceError
+from wavec.terms import Apply, Term, combine, show
+
+# Extents and other symbol values are 32-bit in a kernel, and must stay so when rounded up to whole tiles.
+MAX_SYMBOL = 2**31 - 2**20
+
+
+def _binary(name: str, swapped: bool = False) -> Callable[["Expression", object], Any]:
+    def method(self: "Expression", other: object) -> Any:
+        if not isinstance(other, Expression | numbers.Integral):
+            return NotImplemented
+        left, right = self.term, as_term(other)
+        return Expression(combine(name, right, left) if swapped else combine(name, left, right))
+
+    return method
+
+
+class Expression:
+    """An integer, or a condition, that is known once the kernel's symbols are bound."""
+
+    def __init__(self, term: Term) -> None:
+        self.term = term
+
+    __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
+    __sub__, __rsub__ = _binary("sub"), _binary("sub", swapped=True)
+    __mul__, __rmul__ = _binary("mul"), _binary("mul", swapped=True)
+    __floordiv__, __rfloordiv__ = _binary("floordiv"), _binary("floordiv", swapped=True)
+    __mod__, __rmod__ = _binary("mod"), _binary("mod", swapped=True)
+    __lt__, __gt__ = _binary("lt"), _binary("lt", swapped=True)
+    __le__, __ge__ = _binary("le"), _binary("le", swapped=True)
+    __eq__, __ne__ = _binary("eq"), _binary("ne")
+    __and__, __or__ = _binary("and"), _binary("or")
+
+    def __neg__(self) -> "Expression":
+        return Expression(combine("sub", 0, self.term))
+
+    def __hash__(self) -> int:
+        return hash(self.term)
+
+    def __bool__(self) -> bool:
+        term = self.term
+        if isinstance(term, Apply) and term.operator in ("eq", "ne") and term.left == term.right:
+            return term.operator == "eq"
+        raise TraceError(
+            f"Python cannot branch on {self}: symbols have no value while the kernel is traced",
+            "Use `with wv.when(...)`, `wv.select`, `wv.min` or `wv.max`.",
+        )
+
+    def __index__(self) -> int:
+        raise TraceError(
+            f"Python needs an int here, but {self} has no value while the kernel is traced",
+            "Loop with `wv.range`, and convert with `wv.cast`.",
+        )
+
+    def __repr__(self) -> str:
+        return show(self.term)
+
+
+def as_term(value: object) -> Term:
+    if isinstance(value, Expression):
+        return value.term
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    raise TraceError(f"expected an int or an expression of symbols, got {value!r}", "Make symbols with `wv.symbols`.")
+
+
+def symbol_name(value: object) -> str:
+    """The name of a bare symbol."""
+    if isinstance(value, Expression) and isinstance(value.term, str):
+        return value.term
+    raise TraceError(f"expected a single symbol, got {value!r}", "Make symbols with `wv.symbols`.")
+
+
+@functools.cache
+def _symbol(name: str) -> Expression:
+    if not name.isidentifier():
+        raise TraceError(f"{name!r} is not a valid symbol name", 'Separate identifiers with spaces: "M N K".')
+    return Expression(name)
+
+
+def symbols(names: str) -> tuple[Expression, ...]:
+    """One symbol for each name in a string such as "M N K". Symbols with the same name are the same symbol."""
+    return tuple(_symbol(name) for name in names.replace(",", " ").split())

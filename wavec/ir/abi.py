@@ -1,0 +1,50 @@
+"""What a launch passes to a compiled kernel, in order: bindings, then 32-bit constants.
+
+A GPU kernel has one binding for each storage, and finds a memory at an offset from it. A CPU kernel has one binding,
+its scratch, and is given addresses.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from wavec.errors import ConfigError
+from wavec.ir.signature import Signature, Variant, offset_name, scalar_name, stride_name
+
+MAX_CONSTANTS, MAX_BINDINGS = 64, 16  # IREE's
+CPU_HEADER_BYTES = 64  # of scratch: the counter from which tasks draw workgroups, and a cache line to itself
+
+
+@dataclass(frozen=True)
+class Abi:
+    words: tuple[tuple[str, int], ...]  # each launch value with its count of constants, low half first
+    storages: Mapping[str, int]  # by memory
+    written: tuple[bool, ...]  # by storage
+
+    @property
+    def constants(self) -> int:
+        return sum(count for _, count in self.words)
+
+    def pack(self, values: Mapping[str, int]) -> list[int]:
+        return [values[name] >> shift & 0xFFFFFFFF for name, count in self.words for shift in range(0, 32 * count, 32)]
+
+
+def abi_of(signature: Signature, variant: Variant) -> Abi:
+    words = [(symbol, 1) for symbol in signature.symbols]
+    words += [(scalar_name(p.name), -(-p.dtype.bytes // 4)) for p in signature.parameters if p.shape is None]
+    for memory, kind in zip(signature.memories, variant.classes, strict=True):
+        words.append((offset_name(memory.name), 2))
+        if memory.layout is None and not kind.packed:
+            words += [
+                (stride_name(memory.name, axis), 2) for axis in range(len(memory.shape or ())) if axis != kind.unit_axis
+            ]
+    storages = {memory.name: storage for memory, storage in zip(signature.memories, variant.storages, strict=True)}
+    written = {storages[name] for name in signature.written}
+    abi = Abi(tuple(words), storages, tuple(storage in written for storage in range(len(set(variant.storages)))))
+    if abi.constants > MAX_CONSTANTS or len(abi.written) > MAX_BINDINGS:
+        raise ConfigError(
+            f"`{signature.name}` needs {len(abi.written)} memories and {abi.constants} 32-bit launch values, "
+            f"but the limits are {MAX_BINDINGS} and {MAX_CONSTANTS}",
+            "Pass fewer or contiguous memories, or fix some symbols with a `Config`.",
+            signature.location,
+        )
+    return abi

@@ -1,0 +1,117 @@
+"""The ops that tracing produces. Control flow and scalars are the same in every thread of a workgroup."""
+
+from dataclasses import dataclass
+
+from wavec.ir.core import Op, Region, Value
+
+
+@dataclass(frozen=True)
+class Index:
+    """Picks tile number `value` along `dim`, or element `value` if `dim` is None."""
+
+    value: Value
+    dim: str | None
+    inside: bool = False  # proven to need no mask
+
+
+@dataclass(frozen=True)
+class Access:
+    """A tile of a memory. Elements outside the memory read as zero and are not written."""
+
+    memory: Value
+    indices: tuple[Index, ...]
+    enabled: Value | None = None  # if false, every element counts as outside
+    coherent: bool = False  # bypasses the caches that other workgroups cannot see
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(index.dim for index in self.indices if index.dim is not None)
+
+    @property
+    def contiguous(self) -> str | None:
+        axis = self.memory.facts.unit_axis
+        return None if axis is None else self.indices[axis].dim
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Op):
+    value: bool | int | float
+
+
+@dataclass(frozen=True, eq=False)
+class Argument(Op):
+    """A scalar that the launch provides: a symbol's value, a scalar parameter or a stride."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Workgroup(Op):
+    """This workgroup's position along an axis of the grid."""
+
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Iota(Op):
+    """Each element's position within a one-dimensional tile."""
+
+
+@dataclass(frozen=True, eq=False)
+class Compute(Op):
+    """An element-wise operator. Operands broadcast along the dimensions that they lack."""
+
+    operator: str
+    operands: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Op):
+    access: Access
+
+
+@dataclass(frozen=True, eq=False)
+class Write(Op):
+    value: Value
+    access: Access
+
+
+@dataclass(frozen=True, eq=False)
+class Mma(Op):
+    """`accumulator` plus the product of `left` and `right` over the dimension that they share."""
+
+    left: Value
+    right: Value
+    accumulator: Value
+
+    @property
+    def depth(self) -> str:
+        return next(dim for dim in self.left.dims if dim in self.right.dims)
+
+
+@dataclass(frozen=True, eq=False)
+class For(Op):
+    """Counts from `start` up to `stop`. The body takes the count and the carried values, and yields the latter."""
+
+    start: Value
+    stop: Value
+    initial: tuple[Value, ...]
+    body: Region
+
+
+@dataclass(frozen=True, eq=False)
+class If(Op):
+    condition: Value
+    then: Region
+    otherwise: Region
+
+
+@dataclass(frozen=True, eq=False)
+class Arrive(Op):
+    """Releases the workgroup's writes and adds one to a counter. The `count`th arrival acquires, resets it and
+    gives true."""
+
+    access: Access
+    count: Value
+    flag: Value | None = None  # scratch through which one thread tells the others
+    fenced: bool = True  # false if the accesses around it are coherent already

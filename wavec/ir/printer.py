@@ -1,0 +1,84 @@
+"""The IR as text. Two kernels that print alike compile alike, so the cache keys on this."""
+
+from typing import Any
+
+from wavec.ir.core import Kernel, MemoryType, Op, Parameter, Region, ScratchType, Type, Value
+from wavec.ir.lowered import Bound
+from wavec.ir.ops import Access, Compute, Index
+from wavec.ir.traverse import field_names, regions
+from wavec.terms import show, show_all
+
+
+def show_type(kind: Type) -> str:
+    if not kind.dims:
+        return kind.dtype.name
+    text = f"{kind.dtype}[{', '.join(dim or '_' for dim in kind.dims)}]"
+    if isinstance(kind, MemoryType):
+        return f"memory {text}"
+    if isinstance(kind, ScratchType):
+        return f"scratch {text} <{kind.layout}>"
+    return text
+
+
+def _show_parameter(parameter: Parameter) -> str:
+    shape = "" if parameter.shape is None else show_all(parameter.shape)
+    return f"{parameter.name}: {parameter.dtype}{shape}" + (
+        f" stored as {parameter.layout}" if parameter.layout else ""
+    )
+
+
+class _Printer:
+    def __init__(self, kernel: Kernel) -> None:
+        self.names = dict(zip(kernel.body.arguments, (parameter.name for parameter in kernel.parameters), strict=False))
+        self.lines: list[str] = []
+
+    def show(self, item: Any) -> str:
+        match item:
+            case Value():
+                return self.names.setdefault(item, f"%{len(self.names)}")
+            case tuple():
+                return f"({', '.join(map(self.show, item))})"
+            case Index(value, dim, inside):
+                return f"{dim + ':' if dim else ''}{self.show(value)}{' inside' if inside else ''}"
+            case Access(memory, indices, enabled, coherent):
+                text = f"{self.show(memory)}[{', '.join(map(self.show, indices))}]"
+                return text + (f" if {self.show(enabled)}" if enabled else "") + (" coherent" if coherent else "")
+            case Bound(dim, count):
+                return f"{dim} < {self.show(count)}"
+        return str(item)
+
+    def declare(self, values: tuple[Value, ...]) -> str:
+        return ", ".join(f"{self.show(value)}: {show_type(value.type)}" for value in values)
+
+    def op(self, op: Op, indent: str) -> None:
+        nested = regions(op)
+        if isinstance(op, Compute):
+            text = op.operator + self.show(op.operands)
+        else:
+            fields = {name: getattr(op, name) for name in field_names(type(op)) if name not in nested}
+            shown = [f"{name}={self.show(item)}" for name, item in fields.items() if item is not None and item != ()]
+            text = f"{type(op).__name__.lower()}({', '.join(shown)})"
+        self.lines.append(indent + (f"{self.declare(op.results)} = " if op.results else "") + text)
+        for name, region in nested.items():
+            if region.ops or region.yields:
+                self.lines.append(f"{indent}  {name}({self.declare(region.arguments)}):")
+                self.region(region, indent + "    ")
+
+    def region(self, region: Region, indent: str) -> None:
+        for op in region.ops:
+            self.op(op, indent)
+        if region.yields:
+            self.lines.append(f"{indent}yield {self.show(region.yields)}")
+
+
+def show_kernel(kernel: Kernel) -> str:
+    printer = _Printer(kernel)
+    printer.lines = [
+        f"kernel {kernel.name}",
+        *(f"  parameter {_show_parameter(parameter)}" for parameter in kernel.parameters),
+        *(f"  tile {dim} by {show(size)}" for dim, size in kernel.tiles.items()),
+        f"  grid {show_all(kernel.grid)}",
+        *(f"  fixed {name} = {value}" for name, value in sorted(kernel.fixed.items())),
+    ]
+    printer.region(kernel.body, "  ")
+    return "\n".join(printer.lines) + "\n"

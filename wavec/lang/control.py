@@ -1,0 +1,204 @@
+"""Loops and branches that are decided when the kernel runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from types import TracebackType
+
+from wavec.dtypes import i64
+from wavec.errors import TraceError, user_frames
+from wavec.ir.core import Region, Value, scalar
+from wavec.ir.ops import For, If
+from wavec.lang.bytecode import loop_variable, skips_code, starts_for_statement
+from wavec.lang.edges import Edge, Edges, along, merge
+from wavec.lang.indices import tiles
+from wavec.lang.rebinding import Snapshot
+from wavec.lang.register import Register, live_registers
+from wavec.lang.scope import Scope, current, left_early
+from wavec.lang.values import Operand, TileIndex, Traced, as_condition, as_index, compute
+from wavec.expressions import Expression, symbol_name
+
+
+def _join_edges(paths: Sequence[Operand], dims: Sequence[str]) -> Edges:
+    """The edges of a register that several paths reach. A path with none, such as a constant's, has no say."""
+    joined: list[Edge] = []
+    for dim in dims:
+        distinct = list(dict.fromkeys(filter(None, (along(path.edges, dim) for path in paths))))
+        agreed = len(distinct) <= 1 and all(edge.scope.is_open for edge in merge(*distinct))
+        joined += merge(*distinct) if agreed else [Edge.lost(dim)]
+    return tuple(joined)
+
+
+def _join(registers: Sequence[Register], anchors: Sequence[Scope], *paths: Sequence[Operand]) -> tuple[Value, ...]:
+    """Gives each register the value that it has after a loop or a branch."""
+    for register, anchor, *states in zip(registers, anchors, *paths, strict=True):
+        sources = frozenset[int]().union(*(state.sources for state in states))
+        register._operand = Operand(Value(register._kind), _join_edges(states, register._kind.dims), sources=sources)
+        register._anchor = anchor
+    return tuple(register._operand.value for register in registers)
+
+
+class _Carries:
+    """Threads every live register through a loop. A later pass drops those that the loop leaves alone."""
+
+    def __init__(self) -> None:
+        self.registers = live_registers()
+        self.anchors = [register._anchor for register in self.registers]
+        self.before = [register._operand for register in self.registers]
+        self.initial = tuple(state.value for state in self.before)
+
+    def enter(self) -> tuple[Value, ...]:
+        for register, state in zip(self.registers, self.before, strict=True):
+            register._operand = Operand(Value(register._kind), state.edges, sources=state.sources)
+        return self.values()
+
+    def values(self) -> tuple[Value, ...]:
+        return tuple(register._operand.value for register in self.registers)
+
+    def leave(self, scope: Scope) -> tuple[Value, ...]:
+        after = [register._operand for register in self.registers]
+        for register, first, last in zip(self.registers, self.before, after, strict=True):
+            for dim in register._kind.dims:
+                if (id(register), dim) in scope.contracted and along(first.edges, dim) != along(last.edges, dim):
+                    raise TraceError(
+                        f"this loop sums over {dim} of a register before it moves the register along {dim}",
+                        "Read the tile in the iteration that uses it. The compiler prefetches by itself.",
+                        scope.location,
+                    )
+        return _join(self.registers, self.anchors, self.before, after)
+
+
+class _Loop:
+    def __init__(self, start: object, stop: object, present: Callable[[Traced], Traced]) -> None:
+        self._start, self._stop, self._present = (
+            Traced(Operand(as_index(start))),
+            Traced(Operand(as_index(stop))),
+            present,
+        )
+
+    def __iter__(self) -> Iterator[Traced]:
+        if not starts_for_statement(next(user_frames())):
+            raise TraceError(
+                "a traced loop runs its body once, so `enumerate`, `zip`, `list` and the like cannot wrap it",
+                "Write `for i in wv.range(...)`, and compute the rest from `i`.",
+            )
+        return self._trace_body()
+
+    def _trace_body(self) -> Iterator[Traced]:
+        trace, frame = current(), next(user_frames())
+        start, stop = as_index(self._start), as_index(self._stop)
+        snapshot, carries, name = Snapshot(), _Carries(), loop_variable(frame)
+        scope = trace.open("loop")
+        arguments = (scalar(i64), *carries.enter())
+        index = self._present(Traced(Operand(arguments[0])))
+        trace.counters.append(index)
+        try:
+            yield index
+        except GeneratorExit:
+            trace.failure = trace.failure or left_early(scope)
+            raise
+        trace.close(scope)
+        final = frame.f_locals.get(name or "", index)
+        if name != "_" and not any(final is counter for counter in trace.counters):
+            raise TraceError(
+                f"the loop variable `{name}` is rebound inside its loop, which would not change the iterations",
+                "Use a new name for the derived value, or change the loop's bounds.",
+                final._location if isinstance(final, Traced) else scope.location,
+            )
+        snapshot.check(scope)
+        body = Region(tuple(scope.builder.ops), carries.values(), arguments)
+        trace.builder.add(
+            For(start, stop, carries.initial, body, results=carries.leave(scope), location=scope.location)
+        )
+
+
+def range(start: object, stop: object = None, step: object = 1) -> _Loop:
+    """A loop like Python's `range`, whose bounds may be traced. A step of zero gives no iterations."""
+    if stop is None:
+        start, stop = 0, start
+    if isinstance(step, int) and step == 1:
+        return _Loop(start, stop, lambda count: count)
+    first, last, stride = (Traced(Operand(as_index(bound))) for bound in (start, stop, step))
+    return _Loop(0, compute("cdiv", last - first, stride), lambda count: first + count * stride)
+
+
+def iterate(dim: Expression, start: object = 0, stop: object = None) -> _Loop:
+    """A loop over the tiles of a dimension: all of them, or those numbered from `start` up to `stop`."""
+    name = symbol_name(dim)
+    every = tiles(dim)
+    return _Loop(start, every if stop is None else stop, lambda count: TileIndex(name, count))
+
+
+@dataclass(frozen=True)
+class _Fork:
+    """A `when` block that has closed, which an `otherwise` block may still follow."""
+
+    op: If
+    before: list[Operand]
+    after: list[Operand]
+
+
+class _Branch:
+    def __init__(self, condition: Value | None) -> None:
+        self._condition = condition
+        self._unopened = TraceError(
+            "this block is never entered", "Write `with wv.when(...):` or `with wv.otherwise():`."
+        )
+        current().unopened.append(self._unopened)
+
+    def __enter__(self) -> None:
+        trace = current()
+        if self._unopened not in trace.unopened:
+            raise TraceError("this block was entered before", "Call `wv.when(...)` again for each block.")
+        trace.unopened.remove(self._unopened)
+        self._registers = live_registers()
+        self._anchors = [register._anchor for register in self._registers]
+        self._fork: _Fork | None = None
+        if self._condition is None:
+            fork = self._fork = trace.scope.last_branch
+            if fork is None or trace.builder.ops[-1] is not fork.op or len(fork.before) != len(self._registers):
+                raise TraceError(
+                    "`wv.otherwise()` must directly follow a `wv.when(...)` block", "Move what lies between them."
+                )
+            self._condition = fork.op.condition
+            trace.builder.ops.pop()
+            for register, state in zip(self._registers, fork.before, strict=True):
+                register._operand = state
+        trace.scope.last_branch = None
+        self._before = [register._operand for register in self._registers]
+        self._snapshot = Snapshot()
+        self._scope = trace.open("branch")
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        if kind is not None:
+            return
+        trace, scope = current(), self._scope
+        trace.close(scope)
+        if skips_code(next(user_frames())):
+            raise TraceError(
+                "this branch is left with `return`, `break` or `continue`, which would skip what follows in every case",
+                "Put what follows under `with wv.otherwise():`.",
+                scope.location,
+            )
+        self._snapshot.check(scope)
+        after = [register._operand for register in self._registers]
+        region = Region(tuple(scope.builder.ops), tuple(state.value for state in after))
+        if self._fork is None:
+            regions, paths = (region, Region((), tuple(state.value for state in self._before))), (after, self._before)
+        else:
+            regions, paths = (self._fork.op.then, region), (self._fork.after, after)
+        assert self._condition is not None
+        results = _join(self._registers, self._anchors, *paths)
+        op = If(self._condition, *regions, results=results, location=scope.location)
+        trace.builder.ops.append(op)
+        if self._fork is None:
+            trace.scope.last_branch = _Fork(op, self._before, after)
+
+
+def when(condition: object) -> _Branch:
+    """`with wv.when(condition):` runs its block only where a scalar condition holds."""
+    return _Branch(as_condition(condition))
+
+
+def otherwise() -> _Branch:
+    """`with wv.otherwise():` runs its block where the `when` block just before it does not run."""
+    return _Branch(None)

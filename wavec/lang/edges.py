@@ -1,0 +1,63 @@
+"""Which elements of a traced tile exist.
+
+A tile read at the edge of a memory is padded with zeros, and arithmetic turns those into other values. So each
+traced tile remembers where it was read, and whatever sums over a dimension masks the padding first.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from wavec.dtypes import i32
+from wavec.errors import TraceError
+from wavec.ir.core import TileType, Value
+from wavec.ir.ops import Iota
+from wavec.lang.scope import Scope, current
+from wavec.terms import Term
+
+
+@dataclass(frozen=True)
+class Edge:
+    """Only the elements of tile `number` along `dim` exist. A number of None means that it is no longer known."""
+
+    dim: str
+    number: Value | Term | None
+    scope: Scope  # where the number is defined
+
+    @staticmethod
+    def lost(dim: str) -> "Edge":
+        return Edge(dim, None, current().scopes[0])
+
+
+Edges = tuple[Edge, ...]
+
+
+def merge(*groups: Iterable[Edge]) -> Edges:
+    return tuple(dict.fromkeys(edge for group in groups for edge in group))
+
+
+def along(edges: Edges, dim: str) -> Edges:
+    return tuple(edge for edge in edges if edge.dim == dim)
+
+
+def _exists(edge: Edge) -> Value:
+    if edge.number is None:
+        raise TraceError(
+            f"this tile may come from different places along {edge.dim}, so its edge cannot be masked",
+            "Sum over it in the loop or branch that reads it, or zero its padding there with `wv.unmasked`.",
+        )
+    trace = current()
+    build = trace.builder
+    number = edge.number if isinstance(edge.number, Value) else build.term(edge.number)
+    size = build.term(trace.tile_size(edge.dim))
+    left = build.compute("sub", build.term(edge.dim), build.compute("mul", number, size))
+    count = build.compute(
+        "select", build.compute("lt", number, 0), 0, build.compute("max", build.compute("min", left, size), 0)
+    )
+    return build.compute("lt", build.define(Iota(), TileType((edge.dim,), i32)), build.cast(count, i32))
+
+
+def fill_padding(value: Value, edges: Edges, filler: Value) -> Value:
+    """`value` where its elements exist, and `filler` elsewhere."""
+    for edge in edges:
+        value = current().builder.compute("select", _exists(edge), value, filler)
+    return value

@@ -1,0 +1,106 @@
+"""Element-wise functions and the matrix product."""
+
+import functools
+import numbers
+from dataclasses import replace
+from typing import Any
+
+from wavec.dtypes import FP8, DType, accumulator_of, bf16, boolean, f16, f32, f64, i8
+from wavec.errors import TraceError
+from wavec.ir.core import TileType, Value
+from wavec.ir.ops import Mma
+from wavec.lang.edges import along, fill_padding, merge
+from wavec.lang.register import broadcast_to, live_registers, tile_dims
+from wavec.lang.scope import current
+from wavec.lang.values import Operand, Traced, apply, as_operand, compute, describe, unify
+from wavec.expressions import Expression, as_term
+from wavec.terms import combine
+
+MMA_DTYPES = (f16, bf16, f32, f64, i8, *FP8)
+
+
+def _symbolic_or_traced(operator: str, left: object, right: object) -> Any:
+    """Symbols stay symbolic, so that the result can also size a memory or a grid."""
+    if all(isinstance(thing, Expression | numbers.Integral) for thing in (left, right)):
+        term = combine(operator, as_term(left), as_term(right))
+        return term if isinstance(term, int) else Expression(term)
+    return compute(operator, left, right)
+
+
+def min(first: object, second: object, *more: object) -> Any:
+    """The element-wise minimum. NaN wins."""
+    return functools.reduce(functools.partial(_symbolic_or_traced, "min"), (first, second, *more))
+
+
+def max(first: object, second: object, *more: object) -> Any:
+    """The element-wise maximum. NaN wins."""
+    return functools.reduce(functools.partial(_symbolic_or_traced, "max"), (first, second, *more))
+
+
+def cdiv(dividend: object, divisor: object) -> Any:
+    """Integer division that rounds up."""
+    return _symbolic_or_traced("cdiv", dividend, divisor)
+
+
+def select(condition: object, chosen: object, other: object) -> Traced:
+    """`chosen` where the condition holds, and `other` elsewhere."""
+    test = as_operand(condition)
+    if test.value.dtype is not boolean:
+        raise TraceError(f"a condition must be boolean, not {describe(test.value)}", "Compare it with something.")
+    return apply("select", [test, *unify([chosen, other])])
+
+
+def cast(value: object, dtype: DType) -> Traced:
+    """Converts to another dtype. Floats round to nearest even, and to integers they truncate and saturate."""
+    if not isinstance(dtype, DType):
+        raise TraceError(f"{dtype!r} is not a wavec dtype", "Use one such as `wv.f32`.")
+    operand = as_operand(value, f64 if isinstance(value, float) else None)
+    return Traced(operand) if operand.value.dtype is dtype else apply("cast", [operand], dtype)
+
+
+def broadcast(value: object, *dims: Expression) -> Traced:
+    """Repeats a scalar or a tile along further dimensions."""
+    operand = as_operand(value)
+    return Traced(broadcast_to(operand, tuple(dict.fromkeys((*operand.value.dims, *tile_dims(dims))))))
+
+
+def unmasked(value: object, fill: object = 0) -> Traced:
+    """The tile with `fill` in place of the elements that lie past an edge, which from then on count as real."""
+    operand = as_operand(value)
+    filler = unify([Traced(operand), fill])[1].value
+    return Traced(Operand(fill_padding(operand.value, operand.edges, filler), sources=operand.sources))
+
+
+def without_padding(operand: Operand, dim: str, filler: Value) -> Value:
+    """The tile ready to be summed over `dim`."""
+    trace = current()
+    for register in live_registers():
+        if id(register) in operand.sources:
+            for scope in trace.scopes[trace.scopes.index(register._anchor) + 1 :]:
+                scope.contracted.add((id(register), dim))
+    return fill_padding(operand.value, along(operand.edges, dim), filler)
+
+
+def mma(left: object, right: object) -> Traced:
+    """The product of two 2-D tiles over the dimension that they share, in f32, f64 or i32."""
+    operands = as_operand(left), as_operand(right)
+    first, second = (operand.value for operand in operands)
+    shared = [dim for dim in first.dims if dim in second.dims]
+    if len(first.dims) != 2 or len(second.dims) != 2 or len(shared) != 1:
+        raise TraceError(
+            f"mismatched dimensions: mma cannot multiply {describe(first)} by {describe(second)}",
+            "Give it two 2-D tiles that share exactly one dimension, such as [M, K] and [N, K].",
+        )
+    if first.dtype is not second.dtype or first.dtype not in MMA_DTYPES:
+        raise TraceError(
+            f"mismatched dtypes: mma cannot multiply {describe(first)} by {describe(second)}",
+            f"Use `wv.cast` to give both the same one of {', '.join(map(str, MMA_DTYPES))}.",
+        )
+    (depth,), build = shared, current().builder
+    zero = build.constant(0.0 if first.dtype.is_float else 0, first.dtype)
+    masked = [without_padding(replace(o, edges=()) if o.zero_padded else o, depth, zero) for o in operands]
+    kind = TileType(tuple(dim for dim in (*first.dims, *second.dims) if dim != depth), accumulator_of(first.dtype))
+    start = build.constant(0.0 if kind.dtype.is_float else 0, kind.dtype, kind.dims)
+    edges = tuple(edge for edge in merge(*(operand.edges for operand in operands)) if edge.dim != depth)
+    result = build.define(Mma(masked[0], masked[1], start), kind)
+    return Traced(Operand(result, edges, sources=operands[0].sources | operands[1].sources))

@@ -1,0 +1,110 @@
+"""`Register`, the only mutable thing in a kernel."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from wavec.dtypes import DType
+from wavec.errors import TraceError
+from wavec.ir.core import TileType
+from wavec.ir.ops import Compute
+from wavec.lang.edges import Edge, along, fill_padding, merge
+from wavec.lang.scope import current
+from wavec.lang.values import Operand, Traced, as_operand, compute, describe
+from wavec.expressions import symbol_name
+
+
+def tile_dims(symbols: tuple[object, ...]) -> tuple[str, ...]:
+    dims = tuple(map(symbol_name, symbols))
+    for dim in dims:
+        current().tile_size(dim)
+        if dims.count(dim) > 1:
+            raise TraceError(f"a tile cannot have the dimension {dim} twice", "Give each dimension its own symbol.")
+    return dims
+
+
+def broadcast_to(operand: Operand, dims: tuple[str, ...]) -> Operand:
+    if set(operand.value.dims) == set(dims):
+        return operand
+    value = current().builder.define(Compute("broadcast", (operand.value,)), TileType(dims, operand.value.dtype))
+    return replace(operand, value=value)
+
+
+def conform(thing: object, kind: TileType, destination: str) -> Operand:
+    """A value fit to be stored as `kind`: a scalar is repeated, and anything else must match."""
+    operand = as_operand(thing, kind.dtype)
+    value = operand.value
+    if value.dims and set(value.dims) != set(kind.dims):
+        raise TraceError(
+            f"mismatched dimensions: cannot store {describe(value)} in {destination}, "
+            f"which has [{', '.join(kind.dims)}]",
+            "Check the indices, or add dimensions with `wv.broadcast`.",
+        )
+    if value.dtype is not kind.dtype:
+        raise TraceError(
+            f"mismatched dtypes: cannot store {describe(value)} in {destination}, which holds {kind.dtype}",
+            f"Convert it with `wv.cast(x, wv.{kind.dtype})`.",
+        )
+    return broadcast_to(operand, kind.dims)
+
+
+def _in_place(operator: str) -> Callable[["Register", object], Any]:
+    def method(self: "Register", other: object) -> "Register":
+        self.set(compute(operator, self, other))
+        return self
+
+    return method
+
+
+class Register(Traced):
+    """A tile or scalar that loops and branches can assign to: `acc = Register[M, N, f32](0)`."""
+
+    def __class_getitem__(cls, key: Any) -> Callable[[object], "Register"]:
+        *symbols, dtype = key if isinstance(key, tuple) else (key,)
+        if not isinstance(dtype, DType):
+            raise TraceError("a Register's last parameter is its dtype", "Write `Register[M, N, f32](0)`.")
+        return lambda initial: cls(initial, TileType(tile_dims(tuple(symbols)), dtype))
+
+    def __init__(self, initial: object, _kind: TileType | None = None) -> None:
+        if _kind is None:
+            raise TraceError("a Register needs its dimensions and dtype", "Write `Register[M, N, f32](0)`.")
+        super().__init__(conform(initial, _kind, "the register"))
+        self._kind = _kind
+        self._anchor = self._scope  # where it was last overwritten, rather than accumulated into
+        self._scope.registers.append(self)
+
+    def _read(self) -> Operand:
+        operand = super()._read()
+        return replace(operand, sources=operand.sources | {id(self)})
+
+    def set(self, value: object) -> None:
+        """Assigns to the register. An update that reads the register leaves elements past an edge as they were."""
+        new = conform(value, self._kind, "the register")
+        old, trace = self._operand, current()
+        trace.scope.last_branch = None
+        if self._scope not in trace.scopes:
+            self._use()
+        if id(self) not in new.sources:
+            self._operand, self._anchor = new, trace.scope
+            return
+        arriving = [edge for edge in new.edges if edge not in old.edges]
+        moving = tuple(edge for edge in arriving if not trace.encloses(edge.scope, self._anchor))
+        steady = [edge for edge in arriving if edge not in moving]
+        edges = merge(old.edges, steady, (Edge.lost(edge.dim) for edge in arriving if along(old.edges, edge.dim)))
+        self._operand = Operand(fill_padding(new.value, moving, old.value), edges, sources=new.sources)
+
+    __iadd__ = _in_place("add")
+    __isub__ = _in_place("sub")
+    __imul__ = _in_place("mul")
+    __itruediv__ = _in_place("div")
+    __ifloordiv__ = _in_place("floordiv")
+    __imod__ = _in_place("mod")
+    __iand__ = _in_place("and")
+    __ior__ = _in_place("or")
+    __ixor__ = _in_place("xor")
+    __ilshift__ = _in_place("shl")
+    __irshift__ = _in_place("shr")
+
+
+def live_registers() -> list[Register]:
+    return [register for scope in current().scopes for register in scope.registers]

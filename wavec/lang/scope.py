@@ -1,0 +1,123 @@
+"""The state of a trace: the stack of regions that are open."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from wavec.errors import Location, TraceError, user_location
+from wavec.ir.builder import Builder
+from wavec.terms import Term
+
+MAX_OPS = 20_000
+MAX_NESTING = 32
+
+
+def _count_op() -> Location:
+    trace = current()
+    trace.length += 1
+    if trace.length > MAX_OPS:
+        raise TraceError(
+            f"the kernel has more than {MAX_OPS} operations",
+            "Python loops are unrolled. Use `wv.range` or `wv.iterate` for long ones.",
+        )
+    return user_location()
+
+
+@dataclass(eq=False)
+class Scope:
+    """A region under construction."""
+
+    kind: str  # "kernel", "loop" or "branch"
+    location: Location
+    builder: Builder = field(default_factory=lambda: Builder(_count_op))
+    is_open: bool = True
+    registers: list[Any] = field(default_factory=list)  # declared here
+    used: dict[int, object] = field(default_factory=dict)  # traced objects that the region reads, by id
+    contracted: set[tuple[int, str]] = field(default_factory=set)  # carried registers, by id, summed over a dim
+    last_branch: Any = None  # what an `otherwise` here would continue
+
+
+@dataclass(eq=False)
+class Trace:
+    code: CodeType
+    tiles: Mapping[str, Term]
+    grid: tuple[Term, ...]
+    scopes: list[Scope]
+    length: int = 0
+    failure: TraceError | None = None  # found where it could not be raised
+    counters: list[object] = field(default_factory=list)  # every loop's variable
+    unopened: list[TraceError] = field(default_factory=list)  # for each branch made but not entered with `with`
+
+    @property
+    def scope(self) -> Scope:
+        return self.scopes[-1]
+
+    @property
+    def builder(self) -> Builder:
+        return self.scope.builder
+
+    def open(self, kind: str) -> Scope:
+        if len(self.scopes) > MAX_NESTING:
+            raise TraceError(f"loops and branches nest more than {MAX_NESTING} deep", "Combine conditions with `&`.")
+        self.scopes.append(Scope(kind, user_location()))
+        return self.scope
+
+    def close(self, scope: Scope) -> None:
+        self.require_innermost(scope)
+        self.scopes.pop()
+        scope.is_open = False
+
+    def require_innermost(self, scope: Scope) -> None:
+        if self.failure is not None:
+            raise self.failure
+        if self.scope is not scope:
+            raise left_early(self.scope)
+
+    def encloses(self, outer: Scope, inner: Scope) -> bool:
+        """Whether `outer` is `inner` or lies around it. Both are open."""
+        return self.scopes.index(outer) <= self.scopes.index(inner)
+
+    def tile_size(self, dim: str) -> Term:
+        if dim not in self.tiles:
+            raise TraceError(f"{dim} has no tile size", f"Add `Tile({dim}, size)` to `@wv.kernel(...)`.")
+        return self.tiles[dim]
+
+
+def left_early(scope: Scope) -> TraceError:
+    return TraceError(
+        f"this {scope.kind} was left with `break` or `return`, which cannot be traced",
+        "Tighten the loop's bounds, or put the rest of its body under `with wv.when(...)`.",
+        scope.location,
+    )
+
+
+ACTIVE: ContextVar[Trace | None] = ContextVar("wavec_trace", default=None)
+
+
+def current() -> Trace:
+    trace = ACTIVE.get()
+    if trace is None:
+        raise TraceError("this works only inside a kernel", "Decorate the function with `@wv.kernel(...)`.")
+    if trace.failure is not None:
+        raise trace.failure
+    return trace
+
+
+class Scoped:
+    """Something made while tracing, which means nothing once its region has closed."""
+
+    def __init__(self) -> None:
+        self._scope = current().scope
+        self._location = user_location()
+
+    def _use(self) -> None:
+        trace = current()
+        if self._scope not in trace.scopes:
+            raise TraceError(
+                f"a value from {self._location} is used outside the {self._scope.kind} that made it",
+                "Declare a `Register` before the loop or branch, and assign to it inside with `.set(...)` or `+=`.",
+            )
+        for scope in trace.scopes:
+            scope.used[id(self)] = self

@@ -1,0 +1,111 @@
+"""Runs a kernel's function once and records it."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from wavec.dtypes import DType
+from wavec.errors import Location, TraceError, is_internal
+from wavec.ir.core import Kernel, Parameter, Region, Value, scalar
+from wavec.lang.constraints import Grid, Tile
+from wavec.lang.memory import Annotation, Memory, memory_type
+from wavec.lang.scope import ACTIVE, Scope, Trace
+from wavec.lang.values import Operand, Traced
+from wavec.terms import Term, combine
+
+RESERVED_NAMES = ("config", "symbols")  # keywords of a launch
+
+
+def location_of(function: Callable[..., Any]) -> Location:
+    return Location(function.__code__.co_filename, function.__code__.co_firstlineno)
+
+
+def read_annotations(function: Callable[..., Any], namespace: dict[str, Any]) -> dict[str, Annotation | DType]:
+    """`namespace` holds the names around the definition, for annotations that were postponed into strings."""
+    where = location_of(function)
+    try:
+        annotations = inspect.get_annotations(function, locals=namespace, eval_str=True)
+    except NameError as error:
+        raise TraceError(f"an annotation cannot be evaluated: {error}", "Define it before the kernel.", where) from None
+    found = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is not parameter.POSITIONAL_OR_KEYWORD or parameter.default is not parameter.empty:
+            raise TraceError(f"the parameter `{parameter}` is not a plain one", "Drop `*`, `/` and defaults.", where)
+        if name in RESERVED_NAMES:
+            raise TraceError(f"`{name}` is a keyword of every launch", "Rename the parameter.", where)
+        if not isinstance(annotations.get(name), Annotation | DType):
+            raise TraceError(
+                f"the parameter `{name}` has no wavec annotation",
+                f"Write `{name}: Memory[M, N, f32]` for a memory, or `{name}: f32` for a scalar.",
+                where,
+            )
+        found[name] = annotations[name]
+    return found
+
+
+def _read_constraints(constraints: Sequence[object], where: Location) -> tuple[dict[str, Term], tuple[Term, ...]]:
+    tiles: dict[str, Term] = {}
+    grids = []
+    for constraint in constraints:
+        if isinstance(constraint, Grid):
+            grids.append(constraint._axes)
+        elif not isinstance(constraint, Tile):
+            raise TraceError(f"{constraint!r} is not a constraint", "Pass `Tile(...)` and `Grid(...)`.", where)
+        elif tiles.setdefault(constraint._dim, constraint._size) != constraint._size:
+            raise TraceError(f"{constraint._dim} has two tile sizes", "Keep one `Tile` for each dimension.", where)
+    if len(grids) != 1:
+        raise TraceError(f"a kernel needs one Grid, not {len(grids)}", "Write `@wv.kernel(..., Grid(M, N))`.", where)
+    return tiles, grids[0]
+
+
+def _blame(error: Exception) -> Location | None:
+    frames = [
+        (f, line)
+        for f, line in traceback.walk_tb(error.__traceback__)
+        if not is_internal(f.f_globals.get("__name__", ""))
+    ]
+    return Location(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None
+
+
+def trace(
+    function: Callable[..., Any], annotations: dict[str, Annotation | DType], constraints: Sequence[object]
+) -> Kernel:
+    where = location_of(function)
+    tiles, axes = _read_constraints(constraints, where)
+    root = Scope("kernel", where)
+    state = Trace(function.__code__, tiles, axes, [root])
+    parameters, values = [], []
+    token = ACTIVE.set(state)
+    try:
+        arguments: list[object] = []
+        for name, annotation in annotations.items():
+            if isinstance(annotation, DType):
+                parameters.append(Parameter(name, annotation))
+                values.append(scalar(annotation))
+                arguments.append(Traced(Operand(values[-1])))
+            else:
+                parameters.append(Parameter(name, annotation.dtype, annotation.shape, annotation.layout))
+                values.append(Value(memory_type(annotation)))
+                arguments.append(Memory(name, values[-1], annotation.shape))
+        returned = function(*arguments)
+        state.require_innermost(root)
+    except TypeError as error:
+        raise TraceError(
+            str(error),
+            "Load memories with `wv.read`, convert symbols with `wv.cast`, and use the `wv` functions on traced values.",
+            _blame(error),
+        ) from error
+    finally:
+        ACTIVE.reset(token)
+        root.is_open = False
+    if state.unopened:
+        raise state.unopened[0]
+    if returned is not None:
+        raise TraceError("a kernel cannot return a value or yield", "Store results with `wv.write`.", where)
+    grid = tuple(
+        combine("cdiv", axis, tiles[axis]) if isinstance(axis, str) and axis in tiles else axis for axis in axes
+    )
+    return Kernel(
+        function.__name__, tuple(parameters), tiles, grid, Region(tuple(root.builder.ops), (), tuple(values)), where
+    )

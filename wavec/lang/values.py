@@ -1,0 +1,220 @@
+"""Traced scalars and tiles, and Python's operators on them."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from wavec.dtypes import FP8, DType, boolean, f32, i64
+from wavec.errors import TraceError
+from wavec.ir.core import Value
+from wavec.ir.operators import OPERATORS
+from wavec.lang.edges import Edge, Edges, merge
+from wavec.lang.scope import Scoped, current
+from wavec.expressions import Expression
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An IR value, with what the tracer knows about it."""
+
+    value: Value
+    edges: Edges = ()
+    zero_padded: bool = False
+    sources: frozenset[int] = frozenset()  # ids of the registers that it was computed from
+
+
+def describe(value: Value) -> str:
+    return f"{value.dtype}[{', '.join(value.dims)}]" if value.dims else f"scalar {value.dtype}"
+
+
+def _binary(operator: str, swapped: bool = False) -> Callable[["Traced", object], Any]:
+    def method(self: "Traced", other: object) -> Any:
+        return compute(operator, other, self) if swapped else compute(operator, self, other)
+
+    return method
+
+
+class Traced(Scoped):
+    """A scalar or a tile whose contents are known only when the kernel runs."""
+
+    __array_ufunc__ = None  # NumPy scalars then leave mixed arithmetic to this class
+
+    def __init__(self, operand: Operand) -> None:
+        super().__init__()
+        self._operand = operand
+
+    def _read(self) -> Operand:
+        self._use()
+        return self._operand
+
+    @property
+    def dtype(self) -> DType:
+        return self._operand.value.dtype
+
+    __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
+    __sub__, __rsub__ = _binary("sub"), _binary("sub", swapped=True)
+    __mul__, __rmul__ = _binary("mul"), _binary("mul", swapped=True)
+    __truediv__, __rtruediv__ = _binary("div"), _binary("div", swapped=True)
+    __floordiv__, __rfloordiv__ = _binary("floordiv"), _binary("floordiv", swapped=True)
+    __mod__, __rmod__ = _binary("mod"), _binary("mod", swapped=True)
+    __and__, __rand__ = _binary("and"), _binary("and", swapped=True)
+    __or__, __ror__ = _binary("or"), _binary("or", swapped=True)
+    __xor__, __rxor__ = _binary("xor"), _binary("xor", swapped=True)
+    __lshift__, __rlshift__ = _binary("shl"), _binary("shl", swapped=True)
+    __rshift__, __rrshift__ = _binary("shr"), _binary("shr", swapped=True)
+    __lt__, __gt__ = _binary("lt"), _binary("lt", swapped=True)
+    __le__, __ge__ = _binary("le"), _binary("le", swapped=True)
+    __eq__, __ne__ = _binary("eq"), _binary("ne")
+    __hash__ = Scoped.__hash__
+
+    def __neg__(self) -> "Traced":
+        return compute("neg", self)
+
+    def __abs__(self) -> "Traced":
+        return compute("abs", self)
+
+    def __invert__(self) -> "Traced":
+        return compute("not", self)
+
+    def __bool__(self) -> NoReturn:
+        raise TraceError(
+            "Python cannot branch on a traced value: it is known only when the kernel runs",
+            "Use `with wv.when(...)` or `wv.select` for `if`, `&`, `|` and `~` for `and`, `or` and `not`, "
+            "and `wv.min` and `wv.max` for the built-ins.",
+        )
+
+    def __index__(self) -> NoReturn:
+        raise TraceError(
+            "Python needs a number here, but a traced value is known only when the kernel runs",
+            "Loop with `wv.range`, choose with `wv.select`, and convert with `wv.cast`.",
+        )
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TraceError("a traced value cannot be indexed or unpacked", "Index the memory, and then `wv.read` it.")
+
+    def __repr__(self) -> str:
+        return f"<traced {describe(self._operand.value)}>"
+
+
+class TileIndex(Traced):
+    """The number of a tile along one dimension. Indexing a memory with it picks the whole tile."""
+
+    def __init__(self, dim: str, number: object) -> None:
+        value = as_index(number)
+        super().__init__(Operand(value))
+        self._dim = dim
+        # A number that symbols alone decide can be recomputed in any region.
+        known = number.term if isinstance(number, Expression) else number if isinstance(number, int) else None
+        self._edge = Edge(dim, value, self._scope) if known is None else Edge(dim, known, current().scopes[0])
+
+    @property
+    def number(self) -> Traced:
+        """The tile's number as a plain scalar."""
+        return Traced(self._read())
+
+    def __add__(self, other: object) -> "TileIndex":
+        return TileIndex(self._dim, compute("add", self, other))
+
+    def __sub__(self, other: object) -> "TileIndex":
+        return TileIndex(self._dim, compute("sub", self, other))
+
+
+def _literal(number: object, dtype: DType) -> Value:
+    value: bool | int | float
+    if dtype.is_float and isinstance(number, numbers.Real):
+        with np.errstate(over="ignore"):
+            value = float(dtype.numpy.type(float(number)))
+        if np.isfinite(float(number)) and not np.isfinite(value):
+            raise TraceError(f"{number} does not fit in {dtype}", "Cast the other operand to a wider type.")
+    elif dtype is boolean and isinstance(number, bool | np.bool_):
+        value = bool(number)
+    elif dtype.is_integer and isinstance(number, numbers.Integral):
+        value, limits = int(number), np.iinfo(dtype.numpy)
+        if not limits.min <= value <= limits.max:
+            raise TraceError(f"{number} does not fit in {dtype}", "Cast the other operand to a wider type.")
+    elif isinstance(number, numbers.Real):
+        raise TraceError(f"{number!r} cannot be combined with {dtype}", "Convert the other operand with `wv.cast`.")
+    else:
+        raise TraceError(
+            f"expected a traced value or a number, got {number!r}",
+            "Load a memory with `wv.read(memory[...])`, and pass other data as an argument of the kernel.",
+        )
+    return current().builder.constant(value, dtype)
+
+
+def as_operand(thing: object, dtype: DType | None = None) -> Operand:
+    """Numbers and symbolic expressions take `dtype`. Traced values keep their own."""
+    if isinstance(thing, Traced):
+        return thing._read()
+    build = current().builder
+    if isinstance(thing, Expression):
+        value = build.term(thing.term)
+        adapts = dtype not in (None, boolean) and value.dtype is not boolean
+        return Operand(build.cast(value, dtype) if dtype and adapts else value)
+    natural = boolean if isinstance(thing, bool | np.bool_) else i64 if isinstance(thing, numbers.Integral) else f32
+    return Operand(_literal(thing, dtype or natural))
+
+
+def as_index(thing: object) -> Value:
+    value = as_operand(thing).value
+    if value.dims or not value.dtype.is_integer:
+        raise TraceError(f"expected an integer scalar, got {describe(value)}", "Convert it with `wv.cast(x, wv.i64)`.")
+    return current().builder.cast(value, i64)
+
+
+def as_condition(thing: object) -> Value:
+    value = as_operand(thing).value
+    if value.dims or value.dtype is not boolean:
+        raise TraceError(
+            f"a condition must be a boolean scalar, not {describe(value)}",
+            "Compare it with something, and choose between tiles with `wv.select`.",
+        )
+    return value
+
+
+def unify(things: Sequence[object]) -> list[Operand]:
+    """Operands of one dtype. Only integer scalars are widened without being asked."""
+    traced = [thing for thing in things if isinstance(thing, Traced)]
+    floats = any(isinstance(thing, numbers.Real) and not isinstance(thing, numbers.Integral) for thing in things)
+    dtype = max((thing.dtype for thing in traced), key=lambda d: d.bits, default=f32 if floats else None)
+    operands = [as_operand(thing, dtype) for thing in things]
+    dtypes = list(dict.fromkeys(operand.value.dtype for operand in operands))
+    if len(dtypes) == 1:
+        return operands
+    if all(o.value.dtype is dtype or (o.value.dtype.kind == "int" and not o.value.dims) for o in operands):
+        if dtype is not None and dtype.kind == "int":
+            return [
+                Operand(current().builder.cast(o.value, dtype), o.edges, o.zero_padded, o.sources) for o in operands
+            ]
+    raise TraceError(
+        f"mismatched dtypes: {' and '.join(describe(operand.value) for operand in operands)}",
+        f"Convert one of them, as in `wv.cast(x, wv.{dtypes[0]})`.",
+    )
+
+
+def apply(operator: str, operands: Sequence[Operand], dtype: DType | None = None) -> Traced:
+    """Emits an element-wise op on operands whose types have been checked."""
+    values = [operand.value for operand in operands]
+    widest = max(values, key=lambda value: len(value.dims))
+    for value in values:
+        if not set(value.dims) <= set(widest.dims):
+            raise TraceError(
+                f"mismatched dimensions: {describe(widest)} and {describe(value)}",
+                "One operand must have all the dimensions of the others. `wv.broadcast` adds dimensions.",
+            )
+    result = current().builder.compute(operator, *values, dtype=dtype)
+    edges = merge(*(operand.edges for operand in operands))
+    zero_padded = operator == "cast" and operands[0].zero_padded
+    return Traced(Operand(result, edges, zero_padded, frozenset().union(*(operand.sources for operand in operands))))
+
+
+def compute(operator: str, *things: object) -> Traced:
+    operands = unify(things)
+    dtype, rule = operands[0].value.dtype, OPERATORS[operator]
+    if dtype.kind not in rule.kinds or dtype in FP8:
+        remedy = "Use `//` for integers, or convert" if operator == "div" and dtype.is_integer else "Convert"
+        raise TraceError(f"`{rule.spelling}` does not work on {dtype}", f"{remedy} with `wv.cast` first.")
+    return apply(operator, operands)

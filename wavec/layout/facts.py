@@ -1,0 +1,35 @@
+"""What the compiler may assume about a memory."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+ALIGNMENT = 16  # bytes in the widest GPU access
+OFFSET_LIMIT = 2**31 - 2**16  # bytes that a buffer descriptor reaches, less room for an instruction's own offset
+
+
+class Reach(IntEnum):
+    """How much of a memory lies within 31-bit offsets of one address. Lower is more."""
+
+    MEMORY = 0
+    TILE = 1
+    NONE = 2
+
+
+@dataclass(frozen=True)
+class ArgumentClass:
+    """The properties of a memory argument that a kernel is compiled for. Shapes within a class share one binary."""
+
+    packed: bool = True
+    unit_axis: int | None = None  # the axis whose stride is 1
+    aligned: bool = True  # the address, the other strides and the unit axis's extent are multiples of ALIGNMENT
+    reach: Reach = Reach.MEMORY
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What holds for a memory reference inside a kernel."""
+
+    storages: frozenset[int]  # the arguments that it may lie in; overlapping arguments share a number
+    unit_axis: int | None
+    aligned: bool
+    reach: Reach

@@ -1,0 +1,79 @@
+"""How a tile lies in a workgroup's scratch: LDS on a GPU, packed panels on a CPU."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Swizzle:
+    """XORs `bits` bits of a byte offset, from bit `source` up, onto those from bit `target` up."""
+
+    source: int
+    target: int
+    bits: int
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Cuts the contiguous dimension into strips of `width` elements, which lie `stride` bytes apart."""
+
+    width: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class ScratchLayout:
+    dims: tuple[str, ...]  # the last is contiguous
+    strides: tuple[int, ...]  # bytes
+    bytes: int
+    panel: Panel | None = None
+    swizzles: tuple[Swizzle, ...] = ()  # none reads a bit that any changes, so applying them twice undoes them
+
+    @staticmethod
+    def rows(dims: Sequence[str], sizes: Mapping[str, int], itemsize: int, padding: int = 0) -> "ScratchLayout":
+        """Row-major, with `padding` bytes after each row."""
+        strides, total = [], itemsize
+        for place, dim in enumerate(reversed(dims)):
+            strides.append(total)
+            total = total * sizes[dim] + (padding if place == 0 else 0)
+        return ScratchLayout(tuple(dims), tuple(reversed(strides)), total)
+
+    @staticmethod
+    def panels(
+        dims: tuple[str, str], sizes: Mapping[str, int], itemsize: int, width: int, padding: int
+    ) -> "ScratchLayout":
+        """Strips of `width` columns, each row-major and followed by `padding` bytes."""
+        panel = Panel(width, sizes[dims[0]] * width * itemsize + padding)
+        return ScratchLayout(
+            dims, (width * itemsize, itemsize), math.ceil(sizes[dims[1]] / width) * panel.stride, panel
+        )
+
+    @property
+    def contiguous(self) -> str | None:
+        return self.dims[-1] if self.dims else None
+
+    @property
+    def period(self) -> int:
+        """A multiple of this many bytes can be added before or after swizzling alike."""
+        return 1 << max((swizzle.source + swizzle.bits for swizzle in self.swizzles), default=0)
+
+    def plain_offset(self, point: Mapping[str, int]) -> int:
+        """An element's byte offset before swizzling."""
+        places = [point[dim] for dim in self.dims]
+        strip = 0
+        if self.panel is not None:
+            strip, places[-1] = divmod(places[-1], self.panel.width)
+            strip *= self.panel.stride
+        return strip + sum(place * stride for place, stride in zip(places, self.strides, strict=True))
+
+    def swizzle(self, offset: int) -> int:
+        result = offset
+        for swizzle in self.swizzles:
+            result = result ^ (offset >> swizzle.source & (1 << swizzle.bits) - 1) << swizzle.target
+        return result
+
+    def __str__(self) -> str:
+        text = ", ".join(f"{dim}*{stride}" for dim, stride in zip(self.dims, self.strides, strict=True))
+        text += f" in panels of {self.panel.width}" if self.panel else ""
+        return text + "".join(f" ^ {s.bits} bits {s.source}->{s.target}" for s in self.swizzles)

@@ -1,0 +1,173 @@
+"""Chooses a distribution for every sweep and every held tile.
+
+Tiles that meet element-wise, or that a loop or a branch carries into one another, form a family with a single
+distribution, so no conversion is ever inserted only to be removed. An mma decides its accumulator's family. A family
+that broadcasts into a larger one follows that. The rest follow the memories that they touch.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from wavec.errors import ConfigError
+from wavec.ir.core import Kernel, Op, Region, TileType, Value
+from wavec.ir.effects import global_accesses
+from wavec.ir.lowered import Sweep
+from wavec.ir.ops import For, If, Mma
+from wavec.ir.traverse import defined_in, free_values, map_regions, retype, walk
+from wavec.layout.distribution import Distribution
+from wavec.passes.matrix import MatrixPlan, plan_fma, plan_mfma, wave_splits
+from wavec.passes.specialize import show_size, tile_sizes
+from wavec.passes.spread import Wish, spread_over_loops, spread_over_threads
+from wavec.targets.model import MMA_SIDE, Gpu, Target
+
+Waves = int | tuple[int, int]
+_ACCUMULATOR_BYTES_PER_WAVE = 16 << 10
+
+
+def default_waves(kernel: Kernel, gpu: Gpu) -> int:
+    """Enough waves to keep each one's share of the largest tile to 64 registers, from four up where they have work."""
+    sizes = tile_sizes(kernel)
+    tiles = [value for value in defined_in(kernel.body.ops) if value.is_tile]
+    largest = max((math.prod(sizes[dim] for dim in value.dims) * value.dtype.bytes for value in tiles), default=1)
+    most = 8 if largest > 4 * _ACCUMULATOR_BYTES_PER_WAVE else min(4, max(1, largest // (gpu.lanes * gpu.vector_bytes)))
+    shapes = [
+        tuple(sizes[dim] // MMA_SIDE for dim in op.result.dims) for op in walk(kernel.body.ops) if isinstance(op, Mma)
+    ]
+    return next(
+        count for count in range(most, 0, -1) if all(wave_splits((rows, columns), count) for rows, columns in shapes)
+    )
+
+
+def wave_count(waves: Waves) -> int:
+    return math.prod(waves) if isinstance(waves, tuple) else waves
+
+
+@dataclass(frozen=True)
+class _Family:
+    dims: tuple[str, ...]
+    values: tuple[Value, ...]
+    sweeps: tuple[Sweep, ...]
+
+
+def _links(op: Op) -> Iterable[Sequence[Value | Sweep]]:
+    match op:
+        case Sweep():
+            return [(op, *op.results, *(v for v in free_values(op) if v.is_tile and set(v.dims) == set(op.dims)))]
+        case Mma():
+            return [(op.result, op.accumulator)]
+        case For():
+            return zip(op.results, op.initial, op.body.arguments[1:], op.body.yields, strict=True)
+        case If():
+            return zip(op.results, op.then.yields, op.otherwise.yields, strict=True)
+    return []
+
+
+def _families(kernel: Kernel) -> list[_Family]:
+    """Larger tiles first."""
+    parents: dict[Value | Sweep, Value | Sweep] = {}
+
+    def root(member: Value | Sweep) -> Value | Sweep:
+        while parents.setdefault(member, member) is not member:
+            member = parents[member]
+        return member
+
+    for op in walk(kernel.body.ops):
+        for linked in _links(op):
+            for member in linked if linked[0].dims else ():
+                parents[root(member)] = root(linked[0])
+    members = defaultdict(list)
+    for member in list(parents):
+        members[root(member)].append(member)
+    families = [
+        _Family(
+            head.dims, tuple(m for m in some if isinstance(m, Value)), tuple(m for m in some if isinstance(m, Sweep))
+        )
+        for head, some in members.items()
+    ]
+    return sorted(families, key=lambda family: -len(family.dims))
+
+
+def _wishes(family: _Family) -> list[Wish]:
+    """Accesses of the whole tile, writes last."""
+    accesses = sorted(global_accesses(family.sweeps), key=lambda each: each[2])
+    whole = [access for _, access, _ in accesses if len(access.dims) == len(family.dims)]
+    return [Wish(access.contiguous, access.memory.dtype.bytes) for access in whole if access.contiguous]
+
+
+def _plan(kernel: Kernel, op: Mma, target: Target, waves: Waves, family_of: Mapping[Value, _Family]) -> MatrixPlan:
+    def first_wish(value: Value, place: int) -> str | None:
+        return next((wish.dim for wish in _wishes(family_of[value])[::place]), None)
+
+    # Vectors run along the dimension in which the accumulator is written.
+    vector_dim = first_wish(op.result, -1) or family_of[op.result].dims[-1]
+    if not isinstance(target, Gpu):
+        return plan_fma(kernel, op, target, vector_dim)
+    sources = {dim: first_wish(value, 1) for value in (op.left, op.right) for dim in value.dims if dim != op.depth}
+    return plan_mfma(kernel, op, target, waves, vector_dim, sources)
+
+
+def _check_registers(kernel: Kernel, family: _Family, distribution: Distribution, gpu: Gpu, waves: int) -> None:
+    """Up to a point a tile can spill, and the report says so. Past it, compiling would take minutes."""
+    itemsize = max(value.dtype.bytes for value in (*family.values, *defined_in(family.sweeps)) if value.dims)
+    needed = len(distribution.fragments()) * math.ceil(distribution.width * itemsize / 4)
+    if needed > gpu.registers:
+        raise ConfigError(
+            f"a tile with {' and '.join(show_size(kernel, dim) for dim in family.dims)} needs {needed} registers "
+            f"a lane with {waves} waves, but {gpu.name} has {gpu.registers}",
+            "Use smaller tiles, more waves, or sizes that divide evenly among the threads.",
+            family.sweeps[0].location if family.sweeps else kernel.location,
+        )
+
+
+def distribute(kernel: Kernel, target: Target, waves: Waves) -> tuple[Kernel, list[MatrixPlan]]:
+    """Also gives a plan for each mma, in program order."""
+    sizes, families = tile_sizes(kernel), _families(kernel)
+    family_of = {value: family for family in families for value in family.values}
+    mmas = [op for op in walk(kernel.body.ops) if isinstance(op, Mma)]
+    plans = [_plan(kernel, op, target, waves, family_of) for op in mmas]
+    decided = {op.result: plan.accumulator for op, plan in zip(mmas, plans, strict=True)}
+    staged: dict[Value, Wish] = {}
+    for op, plan in zip(mmas, plans, strict=True):
+        for operand in (op.left, op.right):
+            (free,) = set(operand.dims) - {op.depth}
+            staged[operand] = Wish(
+                plan.contiguous[free], operand.dtype.bytes, plan.panel if free == plan.vector_dim else None
+            )
+
+    chosen: dict[Value | Op, Distribution] = {}
+    for family in families:
+        distribution = next((decided[value] for value in family.values if value in decided), None)
+        wishes = _wishes(family) + [staged[value] for value in family.values if value in staged]
+        if isinstance(target, Gpu):
+            distribution = distribution or spread_over_threads(
+                family.dims, sizes, wishes, target, target.lanes * wave_count(waves)
+            )
+            _check_registers(kernel, family, distribution, target, wave_count(waves))
+        for sweep in family.sweeps:
+            own = distribution
+            if not isinstance(target, Gpu) and (own is None or any(value in staged for value in sweep.results)):
+                # Tiles rest in memory on a CPU, so each sweep is free to walk them in its own way.
+                alone = _Family(family.dims, sweep.results, (sweep,))
+                itemsize = max(
+                    4, *(value.dtype.bytes for value in (*defined_in([sweep]), *free_values(sweep)) if value.is_tile)
+                )
+                local = _wishes(alone) + [staged[value] for value in sweep.results if value in staged]
+                own = spread_over_loops(family.dims, sizes, local or wishes[:1], target, itemsize)
+            assert own is not None
+            chosen[sweep] = own
+            for value in free_values(sweep):
+                if value.is_tile and len(value.dims) < len(sweep.dims):
+                    decided.setdefault(value, own.project(value.dims))
+        chosen.update(dict.fromkeys(family.values, distribution or chosen[family.sweeps[0]]))
+
+    def mark(region: Region) -> Region:
+        ops = (
+            replace(op, distribution=chosen[op]) if isinstance(op, Sweep) else map_regions(op, mark)
+            for op in region.ops
+        )
+        return replace(region, ops=tuple(ops))
+
+    types = {value: TileType(value.dims, value.dtype, chosen[value]) for value in family_of}
+    return retype(replace(kernel, body=mark(kernel.body)), types), plans

@@ -1,0 +1,70 @@
+"""The passes, in order."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from wavec.errors import ConfigError
+from wavec.ir.core import Kernel
+from wavec.ir.signature import Variant
+from wavec.ir.verifier import verify
+from wavec.layout.decision import Decision
+from wavec.passes.address import describe_memories
+from wavec.passes.allocate import allocate, scratch_bytes
+from wavec.passes.barriers import place_barriers
+from wavec.passes.bufferize import bufferize
+from wavec.passes.distribute import Waves, default_waves, distribute, wave_count
+from wavec.passes.hand_off import write_through
+from wavec.passes.nest import nest
+from wavec.passes.peel import peel
+from wavec.passes.pipeline import pipeline
+from wavec.passes.simplify import fuse_accumulation, remove_dead_code, simplify
+from wavec.passes.stage import stage_exchanges, stage_operands
+from wavec.targets.model import Gpu, Target
+
+
+@dataclass(frozen=True)
+class Lowered:
+    kernel: Kernel
+    threads: int
+    scratch_bytes: int
+
+
+def _schedule(kernel: Kernel, gpu: Gpu, threads: int, direct: bool) -> Kernel:
+    kernel = peel(remove_dead_code(pipeline(kernel, gpu, threads, direct)))
+    return place_barriers(allocate(kernel, gpu), threads)
+
+
+def lower(
+    kernel: Kernel,
+    target: Target,
+    variant: Variant,
+    decisions: Mapping[str, Decision],
+    waves: Waves | None,
+    fenced: bool,
+) -> Lowered:
+    """Takes a specialized kernel down to what code generation emits op for op."""
+    verify(kernel)
+    kernel = fuse_accumulation(simplify(describe_memories(kernel, variant, decisions)))
+    if isinstance(target, Gpu):
+        waves = waves or default_waves(kernel, target)
+        threads = target.lanes * wave_count(waves)
+        if target.coherent_accesses and not fenced:
+            kernel = write_through(kernel)
+    else:
+        waves = threads = 1
+    kernel, plans = distribute(nest(kernel, target), target, waves)
+    kernel = stage_operands(kernel, target, plans)
+    if not isinstance(target, Gpu):
+        kernel = allocate(bufferize(kernel, target), target)
+    else:
+        kernel = stage_exchanges(kernel)
+        try:
+            kernel = _schedule(kernel, target, threads, direct=target.direct_to_scratch)
+        except ConfigError:  # two buffers an operand did not fit, though one may
+            kernel = _schedule(kernel, target, threads, direct=False)
+    verify(kernel)
+    size = scratch_bytes(kernel)
+    if not isinstance(target, Gpu):
+        # One more cache line, where a task keeps its floating-point control words.
+        size += -size % target.cache_line + target.cache_line
+    return Lowered(kernel, threads, size)

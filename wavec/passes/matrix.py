@@ -1,0 +1,147 @@
+"""How an mma maps onto a target: MFMAs over waves, or a register-blocked FMA micro-kernel."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from wavec.errors import ConfigError
+from wavec.ir.core import Kernel
+from wavec.ir.ops import Mma
+from wavec.layout.distribution import Digit, Distribution
+from wavec.passes.specialize import show_size, tile_sizes
+from wavec.passes.spread import divisors
+from wavec.targets.model import MMA_SIDE, Cpu, Gpu, MatrixInstruction
+
+_QUARTERS = 4  # groups of MMA_SIDE lanes in a wave
+_DEPTH_UNROLL = 4
+_TRANSPOSING_READ_BYTES = 8
+
+
+@dataclass(frozen=True)
+class MatrixPlan:
+    """The accumulator's vectors run along `vector_dim`. Operands are keyed by their free dimension."""
+
+    vector_dim: str
+    other_dim: str
+    accumulator: Distribution
+    operands: Mapping[str, Distribution]  # how each is read from scratch
+    contiguous: Mapping[str, str]  # the dimension along which each lies in scratch
+    step: int
+    panel: int | None = None
+
+
+def _misfit(kernel: Kernel, op: Mma, dim: str, unit: int, what: str) -> ConfigError:
+    size = tile_sizes(kernel)[dim]
+    nearest = [str(each) for each in (size // unit * unit, size // unit * unit + unit) if each]
+    shown = show_size(kernel, dim)
+    return ConfigError(
+        f"{shown} is not a multiple of {unit}, {what}",
+        f"Use {shown.partition(' = ')[0]} = {' or '.join(nearest)}.",
+        op.location,
+    )
+
+
+def _choose_instruction(kernel: Kernel, op: Mma, gpu: Gpu) -> MatrixInstruction:
+    dtype = op.left.dtype
+    offered = sorted((each for each in gpu.instructions if each.dtype is dtype), key=lambda each: each.depth)
+    if not offered:
+        usable = ", ".join(dict.fromkeys(each.dtype.name for each in gpu.instructions))
+        raise ConfigError(
+            f"{gpu.name} has no MFMA for {dtype}", f"Convert the operands to one of {usable}.", op.location
+        )
+    sizes = tile_sizes(kernel)
+    for dim in op.result.dims:
+        if sizes[dim] % MMA_SIDE:
+            raise _misfit(kernel, op, dim, MMA_SIDE, f"the side of an MFMA on {gpu.name}")
+    fitting = [each for each in offered if sizes[op.depth] % each.depth == 0]
+    if not fitting:
+        raise _misfit(kernel, op, op.depth, offered[0].depth, f"the K of the {dtype} MFMA on {gpu.name}")
+    return fitting[-1]
+
+
+def wave_splits(blocks: tuple[int, int], waves: int) -> list[tuple[int, int]]:
+    """The ways to give each wave an equal rectangle of MFMA blocks, those that read least from LDS first."""
+    splits = [
+        (rows, waves // rows) for rows in divisors(waves) if blocks[0] % rows == 0 and blocks[1] % (waves // rows) == 0
+    ]
+    return sorted(splits, key=lambda split: blocks[0] // split[0] + blocks[1] // split[1])
+
+
+def _split_waves(kernel: Kernel, op: Mma, waves: int | tuple[int, int]) -> dict[str, int]:
+    sizes, dims = tile_sizes(kernel), op.result.dims
+    # Ordered as the kernel declares them, so that every accumulator of one shape is split alike.
+    rows, columns = (dim for dim in kernel.tiles if dim in dims)
+    blocks = sizes[rows] // MMA_SIDE, sizes[columns] // MMA_SIDE
+    options = wave_splits(blocks, math.prod(waves) if isinstance(waves, tuple) else waves)
+    if not options or (isinstance(waves, tuple) and waves not in options):
+        fitting = [str(count) for count in (1, 2, 4, 8, 16) if wave_splits(blocks, count)]
+        raise ConfigError(
+            f"{waves} waves cannot share a tile with {show_size(kernel, rows)} and {show_size(kernel, columns)} "
+            f"in whole {MMA_SIDE}x{MMA_SIDE} MFMAs",
+            f"Use waves = {' or '.join(fitting)}, or a larger tile.",
+            op.location,
+        )
+    return dict(zip((rows, columns), waves if isinstance(waves, tuple) else options[0], strict=True))
+
+
+def plan_mfma(
+    kernel: Kernel, op: Mma, gpu: Gpu, waves: int | tuple[int, int], vector_dim: str, sources: Mapping[str, str | None]
+) -> MatrixPlan:
+    """`sources` gives, by free dimension, the dimension along which each operand is contiguous in global memory."""
+    sizes, instruction = tile_sizes(kernel), _choose_instruction(kernel, op, gpu)
+    split, itemsize, depth = _split_waves(kernel, op, waves), op.left.dtype.bytes, op.depth
+    (other_dim,) = set(op.result.dims) - {vector_dim}
+    strides = {vector_dim: gpu.lanes, other_dim: gpu.lanes * split[vector_dim]}
+    upper = {
+        dim: (Digit("register", sizes[dim] // (MMA_SIDE * split[dim])), Digit("thread", split[dim], strides[dim]))
+        for dim in split
+    }
+    columns, quarters = Digit("thread", MMA_SIDE, 1), Digit("thread", _QUARTERS, MMA_SIDE)
+    accumulator = Distribution.of(
+        {
+            other_dim: (columns, *upper[other_dim]),
+            vector_dim: (Digit("vector", MMA_SIDE // _QUARTERS), quarters, *upper[vector_dim]),
+        }
+    )
+    # Any order of the depth is right if both operands share it, so one wide read feeds several MFMAs.
+    run = max(instruction.depth // _QUARTERS, math.gcd(sizes[depth] // _QUARTERS, gpu.vector_bytes // itemsize))
+    deeper = (quarters, Digit("register", sizes[depth] // (_QUARTERS * run)))
+    operands, contiguous = {}, {}
+    for dim, rows in ((vector_dim, instruction.row_digits), (other_dim, (columns,))):
+        width = _TRANSPOSING_READ_BYTES // itemsize
+        if sources[dim] == dim and itemsize in gpu.transposing_reads:
+            # Sixteen lanes address a block of `width` rows of the depth, and each receives one of its columns.
+            across = MMA_SIDE // width
+            free = (Digit("vector", width), Digit("thread", across, 1), *upper[dim])
+            deep = (Digit("thread", width, across), Digit("register", run // width), *deeper)
+            operands[dim], contiguous[dim] = Distribution.of({depth: deep, dim: free}), dim
+        else:
+            operands[dim] = Distribution.of({dim: (*rows, *upper[dim]), depth: (Digit("vector", run), *deeper)})
+            contiguous[dim] = depth
+    return MatrixPlan(vector_dim, other_dim, accumulator, operands, contiguous, instruction.depth)
+
+
+def plan_fma(kernel: Kernel, op: Mma, cpu: Cpu, vector_dim: str) -> MatrixPlan:
+    """The block of accumulators that does the most FMAs per load, leaving registers for one row and a broadcast."""
+    sizes, depth = tile_sizes(kernel), op.depth
+    (other_dim,) = set(op.result.dims) - {vector_dim}
+    width = math.gcd(sizes[vector_dim], cpu.vector_bytes // op.result.dtype.bytes)
+    blocks = [
+        (rows, vectors)
+        for rows in divisors(sizes[other_dim])
+        for vectors in divisors(sizes[vector_dim] // width)
+        if rows * vectors + vectors + 2 <= cpu.registers
+    ]
+    rows, vectors = max(blocks, key=lambda block: (block[0] * block[1] / (block[0] + block[1]), block[0]))
+    down = (Digit("register", rows), Digit("loop", sizes[other_dim] // rows))
+    across = (Digit("vector", width), Digit("register", vectors), Digit("loop", sizes[vector_dim] // (width * vectors)))
+    unroll = math.gcd(sizes[depth], _DEPTH_UNROLL)
+    deep = (Digit("register", unroll), Digit("loop", sizes[depth] // unroll))
+    operands = {
+        other_dim: Distribution.of({other_dim: down, depth: deep}),
+        vector_dim: Distribution.of({depth: deep, vector_dim: across}),
+    }
+    accumulator = Distribution.of({other_dim: down, vector_dim: across})
+    return MatrixPlan(
+        vector_dim, other_dim, accumulator, operands, {other_dim: depth, vector_dim: vector_dim}, 1, width * vectors
+    )

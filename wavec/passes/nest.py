@@ -1,0 +1,129 @@
+"""Fuses element-wise work into sweeps.
+
+Afterwards a tile exists only where it must be held: as an mma's operand or result, across a loop or a branch, when
+several sweeps need it, or when its memory changes before it is used. All else is computed where it is consumed.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from wavec.ir.builder import Builder
+from wavec.ir.core import Kernel, Op, Region, Value
+from wavec.ir.effects import may_change
+from wavec.ir.lowered import Sweep
+from wavec.ir.ops import Compute, Constant, For, Iota, Mma, Read, Write
+from wavec.ir.traverse import clone, map_operands, map_regions, operands, regions
+from wavec.targets.model import Gpu, Target
+
+
+def _is_fusable(op: Op) -> bool:
+    return isinstance(op, Constant | Iota | Compute | Read) and op.result.is_tile
+
+
+@dataclass(frozen=True)
+class _Step:
+    """An op, or with None the end of a region, in program order."""
+
+    op: Op | None
+    uses: tuple[Value, ...]
+    loops: int
+
+
+def _steps(region: Region, loops: int = 0) -> Iterator[_Step]:
+    for op in region.ops:
+        yield _Step(op, operands(op), loops)
+        for nested in regions(op).values():
+            yield from _steps(nested, loops + isinstance(op, For))
+    yield _Step(None, region.yields, loops)
+
+
+def _is_stale(read: Read, between: list[_Step], consumer: Op | None) -> bool:
+    if any(step.op is not None and may_change(step.op, read.access) for step in between):
+        return True
+    # An update in place is safe, since each element is read before it is written.
+    return isinstance(consumer, Write) and may_change(consumer, read.access) and consumer.access != read.access
+
+
+def _held_values(body: Region, hold_operand_reads: bool) -> set[Value]:
+    steps = list(_steps(body))
+    consumers: dict[Value, set[tuple[int, int]]] = defaultdict(set)  # (step, operand) of each sweep that needs it
+    held = set()
+    for place, step in reversed(list(enumerate(steps))):
+        op = step.op
+        inherited = None
+        if op is not None and _is_fusable(op):
+            needed = consumers[op.result]
+            ((end, _),) = needed if len(needed) == 1 else ((place, 0),)
+            free = isinstance(op, Constant | Iota) or (isinstance(op, Compute) and op.operator == "broadcast")
+            repeated = len(needed) > 1 or steps[end].loops > step.loops
+            staged = hold_operand_reads and isinstance(steps[end].op, Mma)
+            stale = isinstance(op, Read) and (staged or _is_stale(op, steps[place + 1 : end], steps[end].op))
+            if not free and (repeated or stale):
+                held.add(op.result)
+            else:
+                inherited = needed
+        for slot, value in enumerate(step.uses):
+            consumers[value] |= {(place, slot)} if inherited is None else inherited
+    return held
+
+
+class _Nester:
+    def __init__(self, held: set[Value], widen_operands: bool) -> None:
+        self.held, self.widen_operands = held, widen_operands
+        self.pending: dict[Value, Op] = {}  # in program order
+
+    def recipe(self, value: Value) -> tuple[list[Op], Value]:
+        """Fresh ops that compute a value from held tiles and scalars."""
+        needed, frontier = set(), [value]
+        while frontier:
+            if (current := frontier.pop()) in self.pending and current not in needed:
+                needed.add(current)
+                frontier += operands(self.pending[current])
+        names: dict[Value, Value] = {}
+        ops = clone((op for result, op in self.pending.items() if result in needed), names)
+        return ops, names.get(value, value)
+
+    def hold(self, build: Builder, value: Value, user: Op | None) -> Value:
+        if value not in self.pending:
+            return value
+        ops, result = self.recipe(value)
+        location = (user or self.pending[value]).location
+        return build.define(Sweep(value.dims, Region(tuple(ops), (result,)), location=location), value.type)
+
+    def operand(self, build: Builder, value: Value, mma: Mma) -> Value:
+        """A sweep of its own for each operand, which staging then points at scratch."""
+        inner = Builder()
+        inner.ops, result = self.recipe(value)
+        if self.widen_operands:
+            result = inner.cast(result, mma.result.dtype)
+        return build.define(Sweep(value.dims, Region(tuple(inner.ops), (result,)), location=mma.location), result.type)
+
+    def region(self, region: Region) -> Region:
+        build = Builder()
+        for op in region.ops:
+            if _is_fusable(op):
+                self.pending[op.result] = op
+                if op.result in self.held:
+                    self.hold(build, op.result, op)
+                    build.ops[-1] = replace(build.ops[-1], results=op.results)
+                    del self.pending[op.result]
+            elif isinstance(op, Write) and op.access.dims:
+                ops, value = self.recipe(op.value)
+                build.add(Sweep(op.access.dims, Region((*ops, replace(op, value=value))), location=op.location))
+            elif isinstance(op, Mma):
+                accumulator = self.hold(build, op.accumulator, op)
+                left, right = self.operand(build, op.left, op), self.operand(build, op.right, op)
+                build.add(replace(op, left=left, right=right, accumulator=accumulator))
+            else:
+                build.add(map_regions(map_operands(op, lambda value, op=op: self.hold(build, value, op)), self.region))  # type: ignore[misc]
+        yields = tuple(self.hold(build, value, None) for value in region.yields)
+        return Region(tuple(build.ops), yields, region.arguments)
+
+
+def nest(kernel: Kernel, target: Target) -> Kernel:
+    # A GPU loads operands into registers apart from staging them, so that the loads can run an iteration ahead.
+    # A CPU converts them while it packs.
+    on_gpu = isinstance(target, Gpu)
+    nester = _Nester(_held_values(kernel.body, hold_operand_reads=on_gpu), widen_operands=not on_gpu)
+    return replace(kernel, body=nester.region(kernel.body))

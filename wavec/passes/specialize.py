@@ -1,0 +1,114 @@
+"""Fixes the symbols that are known at compile time: every tile size, and whatever else the user chose."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from wavec.errors import ConfigError
+from wavec.ir.core import Kernel, Op
+from wavec.ir.effects import global_accesses
+from wavec.ir.ops import Argument, Constant, Mma
+from wavec.ir.signature import Signature
+from wavec.ir.traverse import defined_in, rewrite_kernel, walk
+from wavec.passes.bounds import bounds_checks
+from wavec.passes.simplify import simplify
+from wavec.targets.model import Gpu, Target
+from wavec.terms import evaluate, show, symbols_in
+
+MAX_TILE_ELEMENTS = 1 << 22
+
+
+def used_symbols(kernel: Kernel) -> frozenset[str]:
+    declared = [term for p in kernel.parameters for term in (*(p.shape or ()), *(p.layout.terms if p.layout else ()))]
+    in_body = (op.name for op in walk(kernel.body.ops) if isinstance(op, Argument))
+    return symbols_in(*declared, *kernel.grid, *kernel.tiles.values(), *in_body)
+
+
+def _default_sizes(kernel: Kernel, target: Target) -> dict[str, int]:
+    """A tile size for each dimension: those of an mma first, and then long rows."""
+    sizes: dict[str, int] = {}
+    on_gpu = isinstance(target, Gpu)
+    for op in walk(kernel.body.ops):
+        if isinstance(op, Mma):
+            for dim in op.result.dims:
+                sizes.setdefault(dim, 128 if on_gpu else 192)
+            sizes.setdefault(op.depth, 128 // op.left.dtype.bytes if on_gpu else 256)
+    for value in sorted(defined_in(kernel.body.ops), key=lambda value: -len(value.dims)):
+        for dim, size in zip(
+            reversed(value.dims), {1: (1024,), 2: (128, 32)}.get(len(value.dims), (64, 8)), strict=False
+        ):
+            sizes.setdefault(dim, size)
+    return sizes
+
+
+def fixed_values(kernel: Kernel, chosen: Mapping[str, int], target: Target) -> dict[str, int]:
+    """The user's choices, completed with the target's default tile sizes."""
+    known = used_symbols(kernel)
+    for name in chosen:
+        if name not in known:
+            raise ConfigError(
+                f"`{kernel.name}` has no symbol {name}", f"Its symbols are {', '.join(sorted(known))}.", kernel.location
+            )
+    values, defaults = dict(chosen), _default_sizes(kernel, target)
+    extents = {extent for parameter in kernel.parameters for extent in parameter.shape or ()}
+    for dim, size in kernel.tiles.items():
+        if isinstance(size, str) and size not in kernel.tiles and size not in extents:
+            values.setdefault(size, defaults.get(dim, 4))
+    for dim, size in kernel.tiles.items():
+        for name in sorted(symbols_in(size) - values.keys()):
+            raise ConfigError(
+                f"{name} is unbound, but the tile size of {dim} must be known at compile time",
+                f"Fix it with `Config({{{name}: ...}})`.",
+                kernel.location,
+            )
+    return values
+
+
+def tile_sizes(kernel: Kernel) -> dict[str, int]:
+    """The tile sizes of a specialized kernel."""
+    return {dim: evaluate(size, kernel.fixed) for dim, size in kernel.tiles.items()}
+
+
+def show_size(kernel: Kernel, dim: str) -> str:
+    """Such as "BK = 24"."""
+    size = kernel.tiles[dim]
+    return f"{f'the tile size of {dim}' if isinstance(size, int) else show(size)} = {evaluate(size, kernel.fixed)}"
+
+
+def _check_sizes(kernel: Kernel) -> None:
+    sizes = tile_sizes(kernel)
+    for dim, size in sizes.items():
+        if size < 1:
+            raise ConfigError(f"{show_size(kernel, dim)} is not positive", "Use 1 or more.", kernel.location)
+    for op in walk(kernel.body.ops):
+        for value in op.results:
+            if math.prod(sizes[dim] for dim in value.dims) > MAX_TILE_ELEMENTS:
+                shown = ", ".join(show_size(kernel, dim) for dim in value.dims)
+                raise ConfigError(
+                    f"a tile with {shown} passes the limit of {MAX_TILE_ELEMENTS} elements",
+                    "Use smaller tiles.",
+                    op.location,
+                )
+
+
+def specialize(kernel: Kernel, fixed: Mapping[str, int]) -> Kernel:
+    def fix(op: Op) -> Iterable[Op]:
+        if isinstance(op, Argument) and op.name in fixed:
+            return [Constant(fixed[op.name], results=op.results, location=op.location)]
+        return [op]
+
+    kernel = simplify(rewrite_kernel(replace(kernel, fixed=dict(fixed)), fix))
+    _check_sizes(kernel)
+    return kernel
+
+
+def signature_of(kernel: Kernel) -> Signature:
+    """The launch interface of a specialized kernel."""
+    names = dict(zip(kernel.body.arguments, (parameter.name for parameter in kernel.parameters), strict=True))
+    written = frozenset(names[access.memory] for _, access, writes in global_accesses(kernel.body.ops) if writes)
+    sizes = tile_sizes(kernel)
+    symbols = tuple(sorted(used_symbols(kernel) - kernel.fixed.keys()))
+    checks = bounds_checks(kernel, sizes)
+    return Signature(
+        kernel.name, kernel.parameters, written, sizes, kernel.grid, kernel.fixed, symbols, checks, kernel.location
+    )

@@ -1,0 +1,125 @@
+"""Routes tiles through scratch where their distribution must change: LDS staging on a GPU, panel packing on a CPU."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from wavec.dtypes import i32, i64
+from wavec.ir.builder import Builder
+from wavec.ir.core import Kernel, Op, Region, ScratchType, TileType, Value
+from wavec.ir.lowered import Allocate, Bound, Fetch, Multiply, Remaining, Stash, Sweep
+from wavec.ir.ops import Arrive, Compute, Mma, Read
+from wavec.ir.traverse import free_values, map_regions, rename, rewrite_kernel
+from wavec.layout.scratch import ScratchLayout
+from wavec.passes.matrix import MatrixPlan
+from wavec.passes.specialize import tile_sizes
+from wavec.passes.swizzle import swizzled
+from wavec.targets.model import Gpu, Target
+
+
+def stashing(sweep: Sweep, buffer: Value) -> Sweep:
+    """The sweep, storing its result in scratch rather than yielding it."""
+    (value,) = sweep.body.yields
+    return replace(sweep, body=Region((*sweep.body.ops, Stash(value, buffer))), results=())
+
+
+def fetching(sweep: Sweep, buffers: dict[Value, Value]) -> Sweep:
+    """The sweep, loading these tiles from scratch."""
+    names = {value: Value(TileType(value.dims, value.dtype)) for value in buffers}
+    fetches = (Fetch(buffer, results=(names[value],)) for value, buffer in buffers.items())
+    body = rename(sweep, names).body
+    return replace(sweep, body=replace(body, ops=(*fetches, *body.ops)))
+
+
+def _operand_layout(kernel: Kernel, sweep: Sweep, free: str, plan: MatrixPlan, target: Target) -> ScratchLayout:
+    sizes, itemsize = tile_sizes(kernel), sweep.result.dtype.bytes
+    (major,) = set(sweep.dims) - {plan.contiguous[free]}
+    dims = (major, plan.contiguous[free])
+    if isinstance(target, Gpu):
+        return swizzled(
+            ScratchLayout.rows(dims, sizes, itemsize), itemsize, target, sweep.distribution, plan.operands[free]
+        )
+    # The padding keeps rows and panels out of one another's cache sets.
+    if free == plan.vector_dim and plan.panel:
+        return ScratchLayout.panels(dims, sizes, itemsize, plan.panel, target.cache_line)
+    return ScratchLayout.rows(dims, sizes, itemsize, target.cache_line)
+
+
+def _nonzero_bounds(build: Builder, sweeps: Sequence[Sweep], plan: MatrixPlan) -> tuple[Bound, ...]:
+    """An operand that is only read and converted is zero past its memory's edge, where the loops can stop."""
+    counts: dict[str, Value] = {}
+    for sweep in sweeps:
+        first, *rest = sweep.body.ops or (None,)
+        if isinstance(first, Read) and all(isinstance(op, Compute) and op.operator == "cast" for op in rest):
+            for dim in sweep.dims:
+                count = build.define(Remaining(first.access, dim), TileType((), i64))
+                counts[dim] = build.compute("min", counts[dim], count) if dim in counts else count
+    blocks = {dim: each.count(dim, "vector", "register") for each in plan.operands.values() for dim in each.dims}
+    return tuple(
+        Bound(dim, build.compute("mul", build.compute("cdiv", count, blocks[dim]), blocks[dim]))
+        for dim, count in counts.items()
+    )
+
+
+def stage_operands(kernel: Kernel, target: Target, plans: Sequence[MatrixPlan]) -> Kernel:
+    remaining_plans = iter(plans)
+
+    def stage(build: Builder, op: Mma) -> None:
+        plan = next(remaining_plans)
+        sweeps = [sweep for sweep in build.ops[-2:] if isinstance(sweep, Sweep)]  # nesting put them just before
+        del build.ops[-2:]
+        bounds = () if isinstance(target, Gpu) else _nonzero_bounds(build, sweeps, plan)
+        buffers = {}
+        for sweep in sweeps:
+            (free,) = set(sweep.dims) - {op.depth}
+            kind = ScratchType(sweep.dims, sweep.result.dtype, _operand_layout(kernel, sweep, free, plan, target))
+            buffers[free] = build.define(Allocate(location=op.location), kind)
+            build.add(replace(stashing(sweep, buffers[free]), bounds=tuple(b for b in bounds if b.dim in sweep.dims)))
+        vector, other = plan.vector_dim, plan.other_dim
+        build.add(
+            Multiply(
+                buffers[vector],
+                buffers[other],
+                op.accumulator,
+                plan.accumulator,
+                plan.operands[vector],
+                plan.operands[other],
+                plan.step,
+                bounds,
+                results=op.results,
+                location=op.location,
+            )
+        )
+
+    def visit(region: Region) -> Region:
+        build = Builder()
+        for op in region.ops:
+            if isinstance(op, Mma):
+                stage(build, op)
+            else:
+                build.add(map_regions(op, visit))
+        return replace(region, ops=tuple(build.ops))
+
+    return replace(kernel, body=visit(kernel.body))
+
+
+def stage_exchanges(kernel: Kernel) -> Kernel:
+    """On a GPU, passes through LDS what one thread holds and another needs."""
+    sizes = tile_sizes(kernel)
+
+    def stage(op: Op) -> Iterable[Op]:
+        build = Builder(lambda: op.location)
+        if isinstance(op, Arrive):
+            op = replace(
+                op, flag=build.define(Allocate(), ScratchType((), i32, ScratchLayout.rows((), sizes, i32.bytes)))
+            )
+        elif isinstance(op, Sweep) and op.distribution is not None:
+            buffers = {}
+            for value in free_values(op):
+                if value.is_tile and value.distribution != op.distribution.project(value.dims):
+                    layout = ScratchLayout.rows(value.distribution.dims, sizes, value.dtype.bytes)
+                    buffers[value] = build.define(Allocate(), ScratchType(value.dims, value.dtype, layout))
+                    build.add(Sweep(value.dims, Region((Stash(value, buffers[value]),)), value.distribution))
+            op = fetching(op, buffers) if buffers else op
+        return [*build.ops, op]
+
+    return rewrite_kernel(kernel, stage)

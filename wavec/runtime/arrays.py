@@ -1,0 +1,116 @@
+"""Torch tensors and NumPy arrays, reduced to an address and a geometry. Nothing here copies data."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wavec.dtypes import DType, as_dtype
+from wavec.layout.overlap import phantom, share_bytes, span
+
+
+class Array(NamedTuple):
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # elements
+    dtype: DType
+    device: str
+    writable: bool
+    owner: Any  # keeps the memory alive
+
+    def byte_span(self) -> tuple[int, int]:
+        low, high = span(self.shape, self.strides)
+        return self.address + low * self.dtype.bytes, self.address + high * self.dtype.bytes
+
+
+def torch_module() -> Any:
+    """torch if the program uses it, and otherwise None. Importing it takes seconds."""
+    return sys.modules.get("torch")
+
+
+def is_tensor(thing: object) -> bool:
+    torch = torch_module()
+    return torch is not None and isinstance(thing, torch.Tensor)
+
+
+_DTYPES: dict[object, DType] = {}
+
+
+def _dtype(name: str, native: object) -> DType:
+    if native not in _DTYPES:
+        try:
+            _DTYPES[native] = as_dtype(native)
+        except TypeError as error:
+            raise TypeError(f"`{name}`: {error}") from None
+    return _DTYPES[native]
+
+
+def _describe_tensor(name: str, tensor: Any) -> Array:
+    torch = torch_module()
+    try:
+        address, strides = tensor.data_ptr(), tensor.stride()
+    except RuntimeError as error:
+        raise TypeError(f"`{name}` is not a dense tensor with storage of its own: {error}") from None
+    if tensor.is_neg():
+        raise ValueError(
+            f"`{name}` is a lazily negated view, whose memory has the opposite sign. Pass `{name}.resolve_neg()`."
+        )
+    if (tensor.requires_grad and torch.is_grad_enabled()) or (
+        torch.autograd.forward_ad._current_level >= 0
+        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    ):
+        raise ValueError(f"`{name}` needs a gradient, which a direct launch does not record. Pass `{name}.detach()`.")
+    if address == 0 and tensor.numel():
+        raise ValueError(f"`{name}` is on the device {tensor.device} and has no data")
+    device = "cpu" if tensor.is_cpu else str(tensor.device)
+    return Array(address, tuple(tensor.shape), strides, _dtype(name, tensor.dtype), device, True, tensor)
+
+
+def _describe_ndarray(name: str, array: np.ndarray[Any, Any]) -> Array:
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        raise TypeError(f"`{name}` is a masked array, and the mask would be ignored. Pass `{name}.filled(...)`.")
+    dtype, (address, read_only) = _dtype(name, array.dtype), array.__array_interface__["data"]
+    size = dtype.bytes
+    if not array.flags.aligned and any(stride % size for stride in array.strides):
+        raise ValueError(
+            f"`{name}` has strides {array.strides} bytes, which are not whole {dtype} elements. Pass a copy."
+        )
+    return Array(
+        address, array.shape, tuple([stride // size for stride in array.strides]), dtype, "cpu", not read_only, array
+    )
+
+
+def describe(name: str, thing: object) -> Array:
+    if isinstance(thing, Array):
+        return thing
+    if isinstance(thing, np.ndarray):
+        array = _describe_ndarray(name, thing)
+    elif is_tensor(thing):
+        array = _describe_tensor(name, thing)
+    else:
+        raise TypeError(f"`{name}` must be a torch tensor or a NumPy array, not {type(thing).__name__}")
+    if array.address % array.dtype.bytes and 0 not in array.shape:
+        raise ValueError(f"`{name}` starts at an address that is misaligned for {array.dtype}. Pass a copy.")
+    return array
+
+
+def overlap(first: Array, second: Array) -> bool:
+    """Whether two arrays share a byte. Views that only interleave do not."""
+    (low, high), (other_low, other_high) = first.byte_span(), second.byte_span()
+    if low >= other_high or other_low >= high or low == high or other_low == other_high:
+        return False
+    return share_bytes(*(phantom(each.address, each.shape, each.strides, each.dtype.bytes) for each in (first, second)))
+
+
+def common_device(names: Sequence[str], arrays: Sequence[Array]) -> str:
+    for name, array in zip(names, arrays, strict=True):
+        if array.device != arrays[0].device:
+            raise ValueError(f"`{name}` is on {array.device} but `{names[0]}` is on {arrays[0].device}")
+    return arrays[0].device if arrays else "cpu"
+
+
+def mark_written(array: Array) -> None:
+    """Tells autograd, so that a backward pass that saved the tensor raises rather than using the new values."""
+    if is_tensor(array.owner) and not array.owner.is_inference():
+        torch_module().autograd.graph.increment_version(array.owner)

@@ -1,0 +1,84 @@
+"""A kernel with its target and config chosen. It compiles a program for each class of arguments that it meets."""
+
+import functools
+import json
+import warnings
+from collections.abc import Mapping
+
+from wavec.ir.abi import abi_of
+from wavec.ir.core import Kernel
+from wavec.ir.printer import show_kernel
+from wavec.ir.signature import Variant
+from wavec.layout.decision import AccessReport
+from wavec.passes.address import decide_layouts, report_accesses
+from wavec.passes.lower import Lowered, lower
+from wavec.passes.specialize import fixed_values, signature_of, specialize
+from wavec.passes.widths import narrowed_loads
+from wavec.runtime.binding import check_fixed
+from wavec.runtime.cache import cached
+from wavec.runtime.config import Config
+from wavec.runtime.launcher import Launcher
+from wavec.runtime.program import Program
+from wavec.runtime.report import PerformanceWarning, performance_warnings
+from wavec.targets.model import Gpu, Target
+
+
+class Specialization:
+    def __init__(self, traced: Kernel, target: Target, config: Config) -> None:
+        self.target, self.config = target, config
+        self.kernel = specialize(traced, fixed_values(traced, dict(config.values), target))
+        self.signature = signature_of(self.kernel)
+        self.launcher = Launcher(self.signature, target, self.program)
+        self._programs: dict[Variant, Program] = {}
+        check_fixed(self.signature)
+
+    def accesses(self, variant: Variant) -> tuple[AccessReport, ...]:
+        return report_accesses(self.kernel, decide_layouts(self.kernel, variant))
+
+    def lower(self, variant: Variant) -> Lowered:
+        fenced = self.config.hand_off == "fenced"
+        return lower(self.kernel, self.target, variant, decide_layouts(self.kernel, variant), self.config.waves, fenced)
+
+    def mlir(self, variant: Variant) -> str:
+        from wavec.codegen.driver import mlir_text  # IREE's compiler loads only when something must be compiled
+
+        return mlir_text(self.lower(variant), self.target, abi_of(self.signature, variant))
+
+    def _compile(self, variant: Variant, with_host: bool) -> Mapping[str, bytes]:
+        lowered = self.lower(variant)
+
+        from wavec.codegen.driver import compile_module
+
+        notes = narrowed_loads(lowered.kernel, self.target) if isinstance(self.target, Gpu) else ()
+        facts = {"threads": lowered.threads, "scratch_bytes": lowered.scratch_bytes, "notes": notes}
+        files = compile_module(lowered, self.target, abi_of(self.signature, variant), with_host)
+        return {**files, "facts": json.dumps(facts).encode()}
+
+    def _build(self, variant: Variant) -> Program:
+        abi, on_gpu = abi_of(self.signature, variant), isinstance(self.target, Gpu)
+        options = (self.config.waves, self.config.hand_off) if on_gpu else ()
+        description = f"{self.target.name} {options} {variant}\n{show_kernel(self.kernel)}"
+
+        @functools.cache
+        def files(with_host: bool) -> dict[str, bytes]:
+            return cached(f"{with_host} {description}", lambda: self._compile(variant, with_host))
+
+        # The host's part takes as long to compile as a GPU kernel, and only a real GPU needs it.
+        first = files(not on_gpu)
+        facts = json.loads(first["facts"])
+        program = Program(
+            variant,
+            abi,
+            facts["threads"],
+            facts["scratch_bytes"],
+            tuple(facts["notes"]),
+            lambda kind: first.get(kind) or files(True)[kind],
+        )
+        for message in performance_warnings(program, self.target):
+            warnings.warn(f"`{self.kernel.name}` on {self.target.name}: {message}", PerformanceWarning, stacklevel=1)
+        return program
+
+    def program(self, variant: Variant) -> Program:
+        if variant not in self._programs:
+            self._programs[variant] = self._build(variant)
+        return self._programs[variant]

@@ -1,0 +1,102 @@
+"""Sorts arguments into the classes that kernels are compiled for."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from wavec.ir.core import Parameter
+from wavec.ir.signature import Signature, Variant
+from wavec.layout.facts import ALIGNMENT, OFFSET_LIMIT, ArgumentClass, Reach
+from wavec.layout.overlap import span
+from wavec.terms import evaluate
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A memory's physical layout at one launch, in elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def is_packed(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    rows = zip(shape, strides, row_major(shape), strict=True)
+    return 0 in shape or all(extent == 1 or stride == expected for extent, stride, expected in rows)
+
+
+def declared_geometry(parameter: Parameter, values: Mapping[str, int]) -> Geometry:
+    """By the parameter's `MemoryLayout`, or else row-major."""
+    layout = parameter.layout
+    shape = tuple(evaluate(extent, values) for extent in (layout.shape if layout else parameter.shape or ()))
+    if layout is None:
+        return Geometry(shape, row_major(shape))
+    return Geometry(
+        shape, tuple(evaluate(stride, values) for stride in layout.strides), evaluate(layout.offset, values)
+    )
+
+
+def _reach(parameter: Parameter, geometry: Geometry, tiles: Mapping[str, int]) -> Reach:
+    if any(stride < 0 and extent > 1 for extent, stride in zip(geometry.shape, geometry.strides, strict=True)):
+        return Reach.NONE
+    tile = [
+        min(extent, tiles.get(dim, 1) if isinstance(dim, str) else 1)
+        for dim, extent in zip(parameter.shape or (), geometry.shape, strict=True)
+    ]
+    for reach, shape in ((Reach.MEMORY, geometry.shape), (Reach.TILE, tile)):
+        if span(shape, geometry.strides)[1] * parameter.dtype.bytes <= OFFSET_LIMIT:
+            return reach
+    return Reach.NONE
+
+
+def classify(
+    parameter: Parameter,
+    geometry: Geometry,
+    address: int,
+    values: Mapping[str, int],
+    tiles: Mapping[str, int],
+    on_gpu: bool,
+) -> ArgumentClass:
+    """A CPU's code is the same for every alignment and span, so there those are no part of the class."""
+    shape, strides, itemsize = geometry.shape, geometry.strides, parameter.dtype.bytes
+    packed = parameter.layout is not None or is_packed(shape, strides)
+    units = [axis for axis in range(len(shape)) if strides[axis] == 1 and shape[axis] > 1]
+    unit_axis = units[-1] if units else None
+    if shape and (0 in shape or math.prod(shape) == 1):
+        unit_axis = len(shape) - 1 if parameter.layout is None or strides[-1] == 1 else None
+    if not on_gpu:
+        return ArgumentClass(packed, unit_axis)
+    sizes = [stride for axis, stride in enumerate(strides) if axis != unit_axis and shape[axis] > 1]
+    if unit_axis is not None:
+        sizes.append(min(shape[unit_axis], evaluate((parameter.shape or ())[unit_axis], values)))
+    aligned = math.gcd(address + geometry.offset * itemsize, *(size * itemsize for size in sizes)) % ALIGNMENT == 0
+    return ArgumentClass(packed, unit_axis, aligned, _reach(parameter, geometry, tiles))
+
+
+def typical_variant(signature: Signature, on_gpu: bool) -> Variant:
+    """The class of packed, aligned arguments that do not overlap, as far as the fixed symbols allow."""
+    values = dict.fromkeys(signature.symbols, ALIGNMENT) | dict(signature.fixed)
+    classes = tuple(
+        classify(p, declared_geometry(p, values), 0, values, signature.tiles, on_gpu) for p in signature.memories
+    )
+    return Variant(classes, tuple(range(len(classes))))
+
+
+def share_storages(spans: Sequence[tuple[int, int]], written: Sequence[bool]) -> tuple[int, ...]:
+    """Numbers the arguments so that any two whose bytes interleave, one of them written, get the same number."""
+    storages = list(range(len(spans)))
+    merged = False
+    for place, (low, high) in enumerate(spans):
+        if written[place]:
+            for other, (other_low, other_high) in enumerate(spans):
+                if low < other_high and other_low < high and storages[other] != storages[place]:
+                    old, merged = storages[other], True
+                    storages = [storages[place] if storage == old else storage for storage in storages]
+    if not merged:
+        return tuple(storages)
+    order = list(dict.fromkeys(storages))
+    return tuple(map(order.index, storages))

@@ -1,0 +1,71 @@
+"""A kernel compiled for one target, config and class of arguments."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from wavec.errors import ConfigError
+from wavec.ir.printer import show_kernel
+from wavec.ir.signature import Variant
+from wavec.layout.decision import AccessReport
+from wavec.runtime.artifact import save_artifact
+from wavec.runtime.build import Specialization
+from wavec.runtime.program import Program
+from wavec.runtime.report import Report, read_report
+from wavec.targets.model import Gpu
+
+
+class CompiledKernel:
+    """Shows each stage of a compilation, and launches like the kernel. IREE runs when its output is first needed."""
+
+    def __init__(self, specialization: Specialization, variant: Variant) -> None:
+        self._specialization, self._variant = specialization, variant
+        specialization.lower(variant)  # so that a config that does not fit is refused here
+
+    @property
+    def _program(self) -> Program:
+        return self._specialization.program(self._variant)
+
+    @property
+    def ir(self) -> str:
+        """The tile IR as traced, with the fixed symbols folded in."""
+        return show_kernel(self._specialization.kernel)
+
+    @property
+    def accesses(self) -> tuple[AccessReport, ...]:
+        """Each global access, with the layout engine's decision and its reason."""
+        return self._specialization.accesses(self._variant)
+
+    @property
+    def layout(self) -> str:
+        return "".join(f"{access}\n" for access in self.accesses)
+
+    @property
+    def mlir(self) -> str:
+        return self._specialization.mlir(self._variant)
+
+    @property
+    def asm(self) -> str:
+        return self._program.file("asm").decode()
+
+    @property
+    def hsaco(self) -> bytes:
+        if not isinstance(self._specialization.target, Gpu):
+            raise ConfigError("a CPU kernel has no hsaco", "Take its vmfb, or compile for a GPU such as gfx942.")
+        return self._program.file("hsaco")
+
+    @property
+    def vmfb(self) -> bytes:
+        return self._program.file("vmfb")
+
+    @property
+    def report(self) -> Report:
+        return read_report(self._program, self._specialization.target)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file for `wavec.load`, which runs it without IREE's compiler."""
+        save_artifact(Path(path), self._specialization.signature, self._specialization.target, self._program)
+
+    def __call__(self, *args: object, symbols: Mapping[Any, int] | None = None, **keywords: object) -> None:
+        self._specialization.launcher.call(args, keywords, symbols)

@@ -1,0 +1,2 @@
+def hip_device(location):
+    raise ValueError(location)

@@ -1,0 +1,39 @@
+"""One compiled variant of a kernel, and one launch of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from wavec.ir.abi import Abi
+from wavec.ir.signature import Variant
+from wavec.runtime.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    variant: Variant
+    abi: Abi
+    threads: int  # of a GPU workgroup
+    scratch_bytes: int  # LDS, or a CPU task's scratch
+    notes: tuple[str, ...]  # loads that could not be wide, and why
+    file: Callable[[str], bytes]  # "asm", "hsaco" or "vmfb", compiled when first asked for
+    loaded: dict[object, Any] = field(default_factory=dict)  # each device's handle on it
+
+
+class Buffer(NamedTuple):
+    """A GPU binding: the bytes from `low` to `high`, reached from the aligned address `base` at or just below them."""
+
+    base: int
+    low: int
+    high: int
+    written: bool
+    arrays: Mapping[str, Array]
+
+
+class Dispatch(NamedTuple):
+    """Everything that a device is given. The simulator and a real GPU get the same."""
+
+    program: Program
+    workgroups: int
+    buffers: Sequence[Buffer]
+    constants: Sequence[int]

@@ -1,0 +1,88 @@
+"""Launches in the simulator."""
+
+import ctypes
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wavec.errors import ConfigError
+from wavec.runtime.program import Buffer, Dispatch
+from wavec.targets.amdgpu import GPUS
+from wavec.targets.model import Gpu
+
+if TYPE_CHECKING:
+    from wavec.simulator import Report
+
+
+def _host_array(buffer: Buffer) -> np.ndarray[Any, Any]:
+    """The binding's bytes in place, typed if they belong to one argument so that faults can name the element."""
+    size = buffer.high - buffer.low
+    raw = np.frombuffer((ctypes.c_char * size).from_address(buffer.low) if size else bytearray(), np.uint8)
+    dtypes = {array.dtype for array in buffer.arrays.values()}
+    typed = raw.view(dtypes.pop().numpy) if len(dtypes) == 1 else raw
+    typed.flags.writeable = buffer.written
+    return typed
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """A simulated GPU. `reports` gains an entry for each launch."""
+
+    target: Gpu
+    seed: int
+    resident: int | None
+    progress: Callable[[float, int], None] | None
+    reports: list["Report"] = field(default_factory=list)
+    name: str = "simulator"
+    queue: Hashable = "cpu"
+
+    @property
+    def compute_units(self) -> int:
+        return self.target.compute_units
+
+    def run(self, dispatch: Dispatch) -> None:
+        from wavec import simulator  # its instruction tables are slow to build
+
+        pointers = [
+            simulator.Pointer(_host_array(each), " and ".join(each.arrays), each.low - each.base)
+            for each in dispatch.buffers
+        ]
+        arguments = [*pointers, *map(np.uint32, dispatch.constants)]
+        assembly, grid = dispatch.program.file("asm").decode(), (dispatch.workgroups, 1, 1)
+        self.reports.append(
+            simulator.launch(assembly, grid, arguments, seed=self.seed, resident=self.resident, progress=self.progress)
+        )
+
+
+SIMULATION: ContextVar[Simulation | None] = ContextVar("wavec_simulation", default=None)
+
+
+@contextmanager
+def simulate(
+    target: str = "gfx942",
+    seed: int = 0,
+    resident: int | None = None,
+    *,
+    progress: Callable[[float, int], None] | None = None,
+) -> Iterator[Simulation]:
+    """Within the block, this thread's launches compile for an AMD GPU and run that assembly in the simulator.
+
+    Waves interleave by `seed`, with at most `resident` workgroups at once. `progress` is called with the workgroups
+    done and their total.
+    """
+    if target not in GPUS:
+        raise ConfigError(f"the simulator has no model of {target!r}", f"Use one of {', '.join(GPUS)}.")
+    if resident is not None and (not isinstance(resident, int) or resident < 1):
+        raise ConfigError(
+            f"resident = {resident!r} is not valid", "Give a count from 1 up, or None for all workgroups."
+        )
+    simulation = Simulation(GPUS[target], seed, resident, progress)
+    token = SIMULATION.set(simulation)
+    try:
+        yield simulation
+    finally:
+        SIMULATION.reset(token)

@@ -1,0 +1,30 @@
+"""How many CPU threads a launch uses."""
+
+import functools
+import os
+
+import psutil
+
+from wavec.errors import ConfigError
+from wavec.runtime.arrays import torch_module
+
+MAX_THREADS = 64  # IREE's task system has no more workers
+
+
+@functools.cache
+def _physical_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MAX_THREADS
+    return min(psutil.cpu_count(logical=False) or 1, allowed)
+
+
+def thread_count() -> int:
+    """`WAVEC_NUM_THREADS`, or else as many as torch uses, or would if it were imported."""
+    setting = os.environ.get("WAVEC_NUM_THREADS")
+    if setting:
+        if not setting.strip().isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
+            raise ConfigError(f"WAVEC_NUM_THREADS is {setting!r}", f"Set it to a number from 1 to {MAX_THREADS}.")
+        return int(setting)
+    if (torch := torch_module()) is not None:
+        return min(int(torch.get_num_threads()), MAX_THREADS)
+    inherited = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(inherited) if inherited.isdecimal() and int(inherited) else _physical_cores(), MAX_THREADS)

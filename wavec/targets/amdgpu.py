@@ -1,0 +1,76 @@
+"""The CDNA GPUs."""
+
+from wavec.dtypes import DType, bf16, f8e4m3fn, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f16, f32, f64, i8
+from wavec.layout.distribution import Digit
+from wavec.targets.model import Banks, Gpu, MatrixInstruction
+
+Phases = tuple[tuple[int, ...], ...]
+
+
+def _in_order(lanes: int) -> Phases:
+    return tuple(tuple(range(first, first + lanes)) for first in range(0, 64, lanes))
+
+
+def _of_quads(*phases: tuple[int, ...]) -> Phases:
+    """Phases made of groups of four lanes, given for the first half of a wave."""
+    return tuple(
+        tuple(half + quad + lane for quad in quads for lane in range(4)) for half in (0, 32) for quads in phases
+    )
+
+
+_NARROW = {1: _in_order(32), 2: _in_order(32), 4: _in_order(32), 8: _in_order(16)}
+_WRITES = {**_NARROW, 16: _in_order(8)}
+_BANKS_32 = Banks(32, {**_NARROW, 16: _of_quads((0, 20), (4, 16), (8, 28), (12, 24))}, _WRITES)
+_BANKS_64 = Banks(64, {**_NARROW, 8: _in_order(32), 16: _of_quads((0, 12, 20, 24), (4, 8, 16, 28))}, _WRITES)
+
+
+def _mfma(name: str, dtype: DType, depth: int, operand_type: str) -> MatrixInstruction:
+    return MatrixInstruction(f"llvm.amdgcn.mfma.{name}", dtype, depth, operand_type)
+
+
+def _fp8(e4m3: DType, e5m2: DType) -> tuple[MatrixInstruction, ...]:
+    return _mfma("f32.16x16x32.fp8.fp8", e4m3, 32, "i64"), _mfma("f32.16x16x32.bf8.bf8", e5m2, 32, "i64")
+
+
+def _deep_fp8(dtype: DType, encoding: int) -> MatrixInstruction:
+    """With scales of zero, LLVM picks the form that does not scale."""
+    modifiers = (encoding, encoding, 0, 0, 0, 0)
+    return MatrixInstruction("llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4", dtype, 128, "vector<8xi32>", modifiers)
+
+
+_COMMON = (
+    _mfma("f32.16x16x16f16", f16, 16, "vector<4xf16>"),
+    _mfma("f32.16x16x16bf16.1k", bf16, 16, "vector<4xi16>"),
+    _mfma("f32.16x16x4f32", f32, 4, "f32"),
+    # Its result rows go round the lanes first, and the registers second.
+    MatrixInstruction(
+        "llvm.amdgcn.mfma.f64.16x16x4f64", f64, 4, "f64", row_digits=(Digit("thread", 4, 4), Digit("thread", 4, 1))
+    ),
+)
+_INT8 = _mfma("i32.16x16x32.i8", i8, 32, "i64")
+
+GFX90A = Gpu("gfx90a", 104, 1, 64 << 10, _BANKS_32, (*_COMMON, _mfma("i32.16x16x16i8", i8, 16, "i32")))
+GFX942 = Gpu(
+    "gfx942", 304, 8, 64 << 10, _BANKS_32, (*_COMMON, _INT8, *_fp8(f8e4m3fnuz, f8e5m2fnuz)), coherent_accesses=True
+)
+GFX950 = Gpu(
+    "gfx950",
+    256,
+    8,
+    160 << 10,
+    _BANKS_64,
+    (
+        *_COMMON,
+        _INT8,
+        *_fp8(f8e4m3fn, f8e5m2),
+        _mfma("f32.16x16x32.f16", f16, 32, "vector<8xf16>"),
+        _mfma("f32.16x16x32.bf16", bf16, 32, "vector<8xbf16>"),
+        _mfma("i32.16x16x64.i8", i8, 64, "vector<4xi32>"),
+        _deep_fp8(f8e4m3fn, 0),
+        _deep_fp8(f8e5m2, 1),
+    ),
+    direct_to_scratch=True,
+    transposing_reads={1: "llvm.amdgcn.ds.read.tr8.b64", 2: "llvm.amdgcn.ds.read.tr16.b64"},
+    coherent_accesses=True,
+)
+GPUS = {gpu.name: gpu for gpu in (GFX90A, GFX942, GFX950)}

@@ -1,0 +1,16 @@
+"""Targets by name."""
+
+from wavec.errors import ConfigError
+from wavec.targets.amdgpu import GPUS
+from wavec.targets.cpu import CPUS, host
+from wavec.targets.model import Target
+
+NAMES = ("cpu", *CPUS, *GPUS)
+
+
+def find_target(name: str) -> Target:
+    if name == "cpu":
+        return host()
+    if name not in NAMES:
+        raise ConfigError(f"unknown target {name!r}", f"Use one of {', '.join(NAMES)}.")
+    return GPUS[name] if name in GPUS else CPUS[name]
