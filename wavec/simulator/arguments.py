@@ -42,7 +42,7 @@ class Dispatch:
 
     @property
     def waves_per_workgroup(self) -> int:
-        return -(-math.prod(self.kernel.workgroup_size) // LANES)
+        return -(-math.prod(self.kernel.metadata.workgroup_size) // LANES)
 
     def initialize(self, wave: Wave) -> None:
         descriptor = self.kernel.descriptor
@@ -56,7 +56,7 @@ class Dispatch:
             registers.append(0)
         wave.s[: len(registers)] = registers
 
-        x, y, z = self.kernel.workgroup_size
+        x, y, z = self.kernel.metadata.workgroup_size
         first = wave.index * LANES
         threads = np.arange(first, min(first + LANES, x * y * z))
         axes = descriptor.get("system_vgpr_workitem_id", 0)
@@ -67,26 +67,32 @@ class Dispatch:
 
 
 def bind(kernel: Kernel, grid: tuple[int, int, int], arguments: Sequence[Argument], dynamic_lds: int) -> Dispatch:
-    lds_bytes = kernel.lds_bytes + dynamic_lds
+    lds_bytes = kernel.metadata.lds_bytes + dynamic_lds
     if lds_bytes > kernel.chip.lds_bytes:
         raise SimulatorError(
             f"the launch needs {lds_bytes} bytes of LDS; {kernel.chip.name} has {kernel.chip.lds_bytes}"
         )
-    explicit = [parameter for parameter in kernel.parameters if not parameter.kind.startswith("hidden_")]
+    explicit = [parameter for parameter in kernel.metadata.parameters if not parameter.kind.startswith("hidden_")]
     if len(arguments) != len(explicit):
         kinds = ", ".join("pointer" if p.kind == "global_buffer" else f"{p.size}-byte value" for p in explicit)
-        raise SimulatorError(f"{kernel.name} takes {len(explicit)} arguments ({kinds}), but got {len(arguments)}")
+        raise SimulatorError(
+            f"{kernel.metadata.name} takes {len(explicit)} arguments ({kinds}), but got {len(arguments)}"
+        )
 
     # Scalar loads fetch up to 16 dwords at once, past the last argument.
-    segment = np.full(kernel.kernarg_bytes // 4 + 17, POISON, np.uint32).view(np.uint8)
-    threads = [min(count * size, MASK32) for count, size in zip(grid, kernel.workgroup_size, strict=True)]
-    packet = struct.pack("<2H3H2x3I2I32x", 0, 3, *kernel.workgroup_size, *threads, kernel.scratch_bytes, lds_bytes)
+    segment = np.full(kernel.metadata.kernarg_bytes // 4 + 17, POISON, np.uint32).view(np.uint8)
+    threads = [min(count * size, MASK32) for count, size in zip(grid, kernel.metadata.workgroup_size, strict=True)]
+    packet = struct.pack(
+        "<2H3H2x3I2I32x", 0, 3, *kernel.metadata.workgroup_size, *threads, kernel.metadata.scratch_bytes, lds_bytes
+    )
     regions = [
         Region("the kernel argument segment", segment, 1, writable=False),
         Region("the dispatch packet", np.frombuffer(packet, np.uint8), 1, writable=False),
     ]
     hidden = _hidden_values(kernel, grid, dynamic_lds)
-    values = {p: hidden.get(p.kind, 0).to_bytes(p.size, "little") for p in kernel.parameters if p not in explicit}
+    values = {
+        p: hidden.get(p.kind, 0).to_bytes(p.size, "little") for p in kernel.metadata.parameters if p not in explicit
+    }
     for number, (parameter, argument) in enumerate(zip(explicit, arguments, strict=True)):
         if parameter.kind == "global_buffer":
             values[parameter] = pointer_to(len(regions)).to_bytes(8, "little")
@@ -125,7 +131,7 @@ def _value(number: int, parameter: Parameter, argument: Argument) -> bytes:
 
 def _hidden_values(kernel: Kernel, grid: tuple[int, int, int], dynamic_lds: int) -> dict[str, int]:
     values = {"hidden_grid_dims": 3, "hidden_dynamic_lds_size": dynamic_lds}
-    for axis, count, size in zip("xyz", grid, kernel.workgroup_size, strict=True):
+    for axis, count, size in zip("xyz", grid, kernel.metadata.workgroup_size, strict=True):
         values |= {f"hidden_block_count_{axis}": count, f"hidden_group_size_{axis}": size}
     return values
 
@@ -143,7 +149,7 @@ def _user_registers(kernel: Kernel, segment: Array) -> tuple[int, ...]:
         ("kernarg_segment_ptr", pair(_KERNARG_REGION)),
         ("dispatch_id", [0, 0]),
         ("flat_scratch_init", [0, 0]),
-        ("private_segment_size", [kernel.scratch_bytes]),
+        ("private_segment_size", [kernel.metadata.scratch_bytes]),
     ):
         if descriptor.get(f"user_sgpr_{name}"):
             registers += words

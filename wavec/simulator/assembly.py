@@ -1,8 +1,10 @@
 """Assembly text to statements, labels, the kernel descriptor and the metadata."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import yaml
 
@@ -47,64 +49,74 @@ class Parameter:
     read_only: bool
 
 
-@dataclass(frozen=True, eq=False)
-class Kernel:
+@dataclass(frozen=True)
+class Metadata:
     name: str
-    chip: Chip
-    statements: tuple[Statement, ...]
-    labels: Mapping[str, int]
-    descriptor: Mapping[str, int]
     parameters: tuple[Parameter, ...]
     workgroup_size: tuple[int, int, int]
     kernarg_bytes: int
     lds_bytes: int
-    scratch_bytes: int
+    scratch_bytes: int  # for each lane
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    chip: Chip
+    metadata: Metadata
+    descriptor: Mapping[str, int]  # the .amdhsa_ directives
+    statements: tuple[Statement, ...]
+    labels: Mapping[str, int]  # the index of the statement that follows each
     vgprs: int
     agprs: int
 
 
 def parse(text: str) -> Kernel:
     """Read the one kernel that `text` holds."""
+    metadata = _metadata(text)
+    statements, labels = _body(text, metadata.name)
+    code = "\n".join(statement.text for statement in statements)
+    vgprs, agprs = max(1, _register_count(code, "v")), _register_count(code, "a")
+    return Kernel(_chip(text), metadata, _descriptor(text), statements, labels, vgprs, agprs)
+
+
+def _metadata(text: str) -> Metadata:
     found = _METADATA.search(text)
     if not found:
         raise SimulatorError("the assembly has no .amdgpu_metadata block, which describes the kernel's arguments")
     try:
         kernels = yaml.load(found[1].strip(), _YAML_LOADER)["amdhsa.kernels"]
-        if len(kernels) != 1:
-            raise SimulatorError(f"the assembly holds {len(kernels)} kernels, and a launch takes exactly one")
-        metadata = kernels[0]
-        name = metadata[".name"]
-        x, y, z = metadata.get(".reqd_workgroup_size") or (metadata[".max_flat_workgroup_size"], 1, 1)
-        parameters = tuple(
-            Parameter(
-                entry[".value_kind"],
-                entry[".offset"],
-                entry[".size"],
-                entry.get(".name"),
-                "read_only" in (entry.get(".actual_access"), entry.get(".access")),
-            )
-            for entry in metadata.get(".args", ())
-        )
-        sizes = [
-            metadata[f".{key}_size"] for key in ("kernarg_segment", "group_segment_fixed", "private_segment_fixed")
-        ]
-    except (yaml.YAMLError, KeyError, TypeError) as error:
+        all_metadata = [_kernel_metadata(fields) for fields in kernels]
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise SimulatorError(f"the .amdgpu_metadata block is malformed or lacks a field: {error}") from error
-    statements, labels = _body(text, name)
-    code = "\n".join(statement.text for statement in statements)
-    return Kernel(
-        name=name,
-        chip=_chip(text),
-        statements=statements,
-        labels=labels,
-        descriptor=_descriptor(text),
+    if len(all_metadata) != 1:
+        raise SimulatorError(f"the assembly holds {len(all_metadata)} kernels, and a launch takes exactly one")
+    metadata = all_metadata[0]
+    if min(metadata.workgroup_size) < 1 or math.prod(metadata.workgroup_size) > 1024:
+        raise SimulatorError(f"a workgroup has 1 to 1024 threads, not {metadata.workgroup_size}")
+    if any(not 0 <= p.offset <= p.offset + p.size <= metadata.kernarg_bytes for p in metadata.parameters):
+        raise SimulatorError("the metadata puts an argument outside the kernel argument segment")
+    return metadata
+
+
+def _kernel_metadata(fields: dict[str, Any]) -> Metadata:
+    x, y, z = map(int, fields.get(".reqd_workgroup_size") or (fields[".max_flat_workgroup_size"], 1, 1))
+    parameters = tuple(
+        Parameter(
+            kind=str(entry[".value_kind"]),
+            offset=int(entry[".offset"]),
+            size=int(entry[".size"]),
+            name=entry.get(".name"),
+            read_only="read_only" in (entry.get(".actual_access"), entry.get(".access")),
+        )
+        for entry in fields.get(".args", ())
+    )
+    return Metadata(
+        name=str(fields[".name"]),
         parameters=parameters,
         workgroup_size=(x, y, z),
-        kernarg_bytes=sizes[0],
-        lds_bytes=sizes[1],
-        scratch_bytes=sizes[2],
-        vgprs=max(1, _register_count(code, "v")),
-        agprs=_register_count(code, "a"),
+        kernarg_bytes=int(fields[".kernarg_segment_size"]),
+        lds_bytes=int(fields[".group_segment_fixed_size"]),
+        scratch_bytes=int(fields[".private_segment_fixed_size"]),
     )
 
 

@@ -92,6 +92,7 @@ class Access(NamedTuple):
     statement: Statement
     verb: str  # "load", "store", "atomic" or "scalar load"
     coherent: bool
+    is_guess: bool = False  # a load that only gives a compare-and-swap loop its first try, so may be stale
     # A coherent access of all active lanes to one word is how atomic loads and stores are encoded.
     flag: int | None = None
     time: int = 0

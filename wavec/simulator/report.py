@@ -100,4 +100,4 @@ def summarize(program: Program, runs: Iterable[WorkgroupRun]) -> Report:
     }
     ordered = tuple(workgroups[number] for number in sorted(workgroups))
     kernel = program.kernel
-    return Report(kernel.name, kernel.chip.name, MappingProxyType(lines), MappingProxyType(widths), ordered)
+    return Report(kernel.metadata.name, kernel.chip.name, MappingProxyType(lines), MappingProxyType(widths), ordered)

@@ -23,7 +23,7 @@ class History:
 
     store: Access | None = None
     loads: Chain = None
-    coherent_loads: Chain = None
+    atomic_loads: Chain = None  # those that may race with atomics
     atomics: Chain = None
     clock: Clock = field(default_factory=dict)  # what reading the cell coherently lets a wave observe
 
@@ -56,17 +56,18 @@ class Shadow:
             if len(self._deferred) > _MOST_DEFERRED_LOADS:
                 self._replay()
             return NO_CLOCK
+        is_atomic = access.coherent or access.is_guess
 
         def rivals(past: History) -> Iterator[Access]:
             if past.store and (past.store.flag is None or access.flag is None):
                 yield past.store
-            if not access.coherent:
+            if not is_atomic:
                 yield from _walk(past.atomics)
 
         def advance(past: History) -> History:
-            if access.coherent:
-                return History(past.store, past.loads, (access, past.coherent_loads), past.atomics, past.clock)
-            return History(past.store, (access, past.loads), past.coherent_loads, past.atomics, past.clock)
+            if is_atomic:
+                return History(past.store, past.loads, (access, past.atomic_loads), past.atomics, past.clock)
+            return History(past.store, (access, past.loads), past.atomic_loads, past.atomics, past.clock)
 
         pasts = self._update(access, offsets, width, rivals, advance)
         return _joined_clocks(pasts) if access.coherent else NO_CLOCK
@@ -81,7 +82,7 @@ class Shadow:
             if past.store:
                 yield past.store
             yield from _walk(past.loads)
-            yield from (load for load in _walk(past.coherent_loads) if not is_flag or load.flag is None)
+            yield from (load for load in _walk(past.atomic_loads) if not is_flag or load.flag is None)
             if not is_flag:
                 yield from _walk(past.atomics)
 
@@ -99,7 +100,7 @@ class Shadow:
 
         def advance(past: History) -> History:
             clock = join(past.clock, published)
-            return History(past.store, past.loads, past.coherent_loads, (access, past.atomics), clock)
+            return History(past.store, past.loads, past.atomic_loads, (access, past.atomics), clock)
 
         pasts = self._update(access, offsets, width, rivals, advance)
         return _joined_clocks(pasts) if returns else NO_CLOCK

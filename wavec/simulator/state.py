@@ -68,8 +68,9 @@ class Wave:
 
         self.s = [POISON] * FIRST_VECTOR
         self.scc = True
+        self.clamps_overflow = bool(kernel.descriptor.get("fp16_overflow"))
         self.v: Array = np.full((kernel.vgprs + kernel.agprs, LANES), POISON, np.uint32)  # AGPRs follow VGPRs
-        self.scratch: Array = np.full(LANES * -(-kernel.scratch_bytes // 4), POISON, np.uint32).view(np.uint8)
+        self.scratch: Array = np.full(LANES * -(-kernel.metadata.scratch_bytes // 4), POISON, np.uint32).view(np.uint8)
 
         self.vector_queue: deque[Pending] = deque()
         self.lds_queue: deque[Pending] = deque()
@@ -95,12 +96,12 @@ class Wave:
         mask = self.s[EXEC] | self.s[EXEC + 1] << 32
         return None if mask == MASK64 else lanes_of(mask)
 
-    def begin_access(self, statement: Statement, verb: str, coherent: bool) -> Access:
+    def begin_access(self, statement: Statement, verb: str, coherent: bool, is_guess: bool = False) -> Access:
         timeline = self.timeline
         timeline.issued += 1
         if verb == "scalar load" and not self.vector_queue:
             timeline.completed = timeline.issued
-        return Access(timeline, timeline.issued, timeline.group.epoch, statement, verb, coherent)
+        return Access(timeline, timeline.issued, timeline.group.epoch, statement, verb, coherent, is_guess)
 
     def issue_vector(
         self,

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 
 from ..assembly import Kernel, Statement
-from . import control, data_share, lanes, matrix, packed, scalar, vector, vector_memory
+from . import control, data_share, eight_bit, lanes, matrix, packed, scalar, vector, vector_memory
 from .decoder import Builder, Decoder, Execute
 
 _FAMILIES = {
-    "scalar ALU": scalar.BUILDERS,
+    "scalar ALU": scalar.BUILDERS | control.MODE_BUILDERS,
     "scalar memory": scalar.LOAD_BUILDERS,
     "branch": control.BRANCH_BUILDERS,
     "wait": control.WAIT_BUILDERS,
     "barrier": control.BARRIER_BUILDERS,
     "cache": control.CACHE_BUILDERS,
-    "vector ALU": vector.BUILDERS | packed.BUILDERS | lanes.BUILDERS,
+    "vector ALU": vector.BUILDERS | eight_bit.BUILDERS | packed.BUILDERS | lanes.BUILDERS,
     "mfma": matrix.BUILDERS,
     "LDS": data_share.BUILDERS | lanes.LDS_BUILDERS,
     "vector memory": vector_memory.BUILDERS,

@@ -8,6 +8,7 @@ from ..errors import FaultKind, Violation
 from ..state import VCC, Status, Wave
 from .decoder import Builder, Decoder, Execute
 
+_ROUNDING_FIELDS = [f"hwreg(HW_REG_MODE,{bits})" for bits in ("0,2", "2,2", "0,4")]
 _COUNTER_LIMITS = {"vmcnt": 63, "lgkmcnt": 15, "expcnt": 7}
 
 
@@ -53,6 +54,20 @@ def _trap(decoder: Decoder) -> Execute:
 
     def execute(wave: Wave) -> None:
         raise Violation(FaultKind.ILLEGAL, f"the kernel raised trap {code}")
+
+    return execute
+
+
+def _set_mode(decoder: Decoder) -> Execute:
+    field, value = decoder.operand().replace(" ", ""), decoder.integer(decoder.operand())
+    if field in _ROUNDING_FIELDS and value == 0:
+        return lambda wave: None  # to nearest even, which is the only mode there is here
+    if field != "hwreg(HW_REG_MODE,23,1)":
+        raise decoder.error("of the hardware registers, only the overflow bit of MODE can be changed")
+    clamps = bool(value & 1)
+
+    def execute(wave: Wave) -> None:
+        wave.clamps_overflow = clamps
 
     return execute
 
@@ -127,6 +142,7 @@ BRANCH_BUILDERS: dict[str, Builder] = {
 WAIT_BUILDERS: dict[str, Builder] = {"s_waitcnt": _wait} | dict.fromkeys(
     ("s_nop", "s_sleep", "s_setprio"), _timing_hint
 )
+MODE_BUILDERS: dict[str, Builder] = {"s_setreg_imm32_b32": _set_mode}
 BARRIER_BUILDERS: dict[str, Builder] = {"s_barrier": partial(_stop, Status.AT_BARRIER)}
 CACHE_BUILDERS: dict[str, Builder] = {"buffer_wbl2": _write_back} | dict.fromkeys(
     ("buffer_inv", "buffer_invl2", "buffer_wbinvl1", "buffer_wbinvl1_vol"), _invalidate

@@ -23,6 +23,8 @@ _NAMED_REGISTERS = {"m0": (M0, 1)} | {
     for name, first in (("vcc", VCC), ("exec", EXEC), ("flat_scratch", FLAT_SCRATCH))
     for suffix, offset, count in (("", 0, 2), ("_lo", 0, 1), ("_hi", 1, 1))
 }
+_VECTOR_MEMORY = re.compile(r"(buffer|global|flat)_(load|store|atomic)")
+_LOOKAHEAD = 64
 _FILE_SIZES = {"s": 102, "v": 256, "a": 256}
 
 
@@ -55,6 +57,20 @@ class Decoder:
     def require_generation(self, least: int, most: int = 4) -> None:
         if not least <= self.chip.generation <= most:
             raise self.error(f"{self.chip.name} does not have this instruction")
+
+    def leads_to_compare_and_swap(self) -> bool:
+        """Whether that is the next vector memory instruction, as when LLVM builds an atomic from a load and a loop."""
+        index = self.index + 1
+        for _ in range(_LOOKAHEAD):
+            if index >= len(self.kernel.statements):
+                break
+            following = self.kernel.statements[index]
+            if _VECTOR_MEMORY.match(following.opcode):
+                return "cmpswap" in following.opcode
+            index += 1
+            if following.opcode == "s_branch" and following.operands:
+                index = self.kernel.labels.get(following.operands[0], index)
+        return False
 
     def operand(self) -> str:
         """The next operand's text."""
@@ -104,12 +120,17 @@ class Decoder:
         """The bits of a constant as an operand of that width, or None if `text` is not a constant."""
         if _INTEGER.fullmatch(text):
             value = int(text, 0)
+            if not -(1 << bits - 1) <= value < 1 << bits:
+                raise self.error(f"{text} does not fit {bits} bits")
             if floating and bits == 64 and 64 < value <= MASK32:
                 return value << 32  # a literal gives only the upper half of a double
             return value % (1 << bits)
         if _FLOAT.fullmatch(text):
             number = 1 / (2 * math.pi) if text.startswith("0.15915494") else float(text)
-            return int.from_bytes(struct.pack({16: "<e", 32: "<f", 64: "<d"}[bits], number), "little")
+            try:
+                return int.from_bytes(struct.pack({16: "<e", 32: "<f", 64: "<d"}[bits], number), "little")
+            except OverflowError:
+                raise self.error(f"{text} does not fit {bits} bits") from None
         if distance := _DISTANCE.fullmatch(text):
             value = self.label(distance[1]) - self.label(distance[2])
             return (value >> 32 if distance[3] == ">>32" else value) & MASK32

@@ -18,6 +18,7 @@ from .rounding import (
     maximum_number,
     minimum_number,
     toward_zero_half,
+    two_over_pi_segment,
 )
 
 Function = Callable[..., Any]
@@ -46,6 +47,10 @@ def _negation(function: Function) -> Function:
 
 def _flush(values: Array) -> Array:
     return np.where(abs(values) < np.finfo(np.float32).tiny, values * 0, values)
+
+
+def _unfused(a: Array, b: Array, c: Array) -> Array:
+    return _flush(_flush(_flush(a) * _flush(b)) + _flush(c))
 
 
 def _approximation(function: Function, kind: str) -> Operation:
@@ -180,22 +185,18 @@ OPERATIONS: dict[str, Operation] = {
     "v_cvt_flr_i32_f32": _to_integer("f32", "i32", np.floor),
     "v_cvt_rpi_i32_f32": _to_integer("f32", "i32", lambda a: np.floor(a + 0.5)),
     "v_cvt_f32_bf16": op("bf16 -> f32", lambda a: a, generation=4),
-    "v_cvt_pk_f16_f32": op("f32 f32 -> u32", _pack_as("f16"), generation=4),
+    "v_cvt_pk_f16_f32": op("f32 f32 -> u32", _pack_as("f16"), limit=65504.0, generation=4),
     "v_cvt_pk_bf16_f32": op("f32 f32 -> u32", _pack_as("bf16"), generation=4),
     "v_cvt_pkrtz_f16_f32": op("f32 f32 -> u32", lambda a, b: pack_halves(toward_zero_half(a), toward_zero_half(b))),
     "v_pack_b32_f16": op("f16 f16 -> u32", pack_halves),
+    "v_trig_preop_f64": op("f64 u32 -> f64", two_over_pi_segment),
     "v_rcp_iflag_f32": _approximation(np.reciprocal, "f32"),
     "v_mul_legacy_f32": op("f32 f32 -> f32", lambda a, b: np.where((a == 0) | (b == 0), 0, a * b)),
     "v_fmaak_f32": op("f32 f32 f32 -> f32", fused_multiply_add),
     "v_fmamk_f32": op("f32 f32 f32 -> f32", fused_multiply_add),
     "v_fma_legacy_f16": op("f16 f16 f16 -> f16", fused_multiply_add),
-    **dict.fromkeys(
-        ("v_mad_f32", "v_madak_f32", "v_madmk_f32"),
-        op("f32 f32 f32 -> f32", lambda a, b, c: _flush(_flush(_flush(a) * _flush(b)) + _flush(c))),
-    ),
-    "v_mac_f32": op(
-        "f32 f32 f32 -> f32", lambda a, b, c: _flush(_flush(_flush(a) * _flush(b)) + _flush(c)), implicit="destination"
-    ),
+    **dict.fromkeys(("v_mad_f32", "v_madak_f32", "v_madmk_f32"), op("f32 f32 f32 -> f32", _unfused)),
+    "v_mac_f32": op("f32 f32 f32 -> f32", _unfused, implicit="destination"),
     "v_dot2_f32_f16": op("u32 u32 f32 -> f32", _dot("f16")),
     "v_dot2c_f32_f16": op("u32 u32 f32 -> f32", _dot("f16"), implicit="destination"),
     "v_dot2_f32_bf16": op("u32 u32 f32 -> f32", _dot("bf16"), generation=4),

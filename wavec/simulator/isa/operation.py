@@ -15,6 +15,7 @@ class Operation:
     implicit: str | None = None  # a last source that the text leaves out: "destination" or "vcc"
     saturates: bool = False  # an integer operation that takes `clamp`, and is right on 64-bit integers
     keeps_other_half: bool = False  # a 16-bit result that leaves the register's other half alone
+    limit: float | None = None  # for a conversion to packed floats, the largest that they hold
     generation: int = 2
 
 

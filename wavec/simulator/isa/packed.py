@@ -11,7 +11,7 @@ from .floats import extremum_of_three, pack_halves
 from .operands import DWORD, PARTS, TYPES, Reader, destination, raw_source, source, then
 from .operation import Operation, op
 from .rounding import fused_multiply_add
-from .vector import OPERATIONS, with_output_modifiers
+from .vector import OPERATIONS, evaluator
 
 _PACKED = (
     *(f"{name}_{kind}" for name in ("add", "sub", "mad", "min", "max") for kind in ("i16", "u16")),
@@ -48,20 +48,20 @@ def _packed(operation: Operation, decoder: Decoder) -> Execute:
         ]
         for select, default, negate in (("op_sel", 0, "neg_lo"), ("op_sel_hi", 1, "neg_hi"))
     )
-    function, dtype = with_output_modifiers(operation, decoder), TYPES[kind]
+    evaluate, dtype = evaluator(operation, decoder), TYPES[kind]
 
     if dtype.itemsize == 2:
         write = destination(decoder, target, "u32")
 
         def execute_halves(wave: Wave) -> None:
-            halves = [function(*[read(wave) for read in side]).astype(dtype) for side in (low, high)]
+            halves = [evaluate(wave, side).astype(dtype) for side in (low, high)]
             write(wave, pack_halves(*halves), wave.active())
 
         return execute_halves
     row = decoder.vector_register(target, 2, write=True)
 
     def execute_words(wave: Wave) -> None:
-        words = [function(*[read(wave) for read in side]).view(np.uint32) for side in (low, high)]
+        words = [evaluate(wave, side).view(np.uint32) for side in (low, high)]
         lanes = wave.active()
         for number, values in enumerate(words):
             np.copyto(wave.v[row + number], values, where=True if lanes is None else lanes)
@@ -86,8 +86,9 @@ def _mixed(result_part: str | None, decoder: Decoder) -> Execute:
         source(decoder, decoder.operand(), "f16" if short else "f32", PARTS[f"WORD_{upper}"] if short else DWORD)
         for upper, short in zip(decoder.bits("op_sel", 3), decoder.bits("op_sel_hi", 3), strict=True)
     ]
-    function = with_output_modifiers(op("f32 f32 f32 -> f32", fused_multiply_add), decoder)
-    return lambda wave: write(wave, function(*[read(wave).astype(np.float32) for read in sources]), wave.active())
+    sources = [then(read, lambda values: values.astype(np.float32)) for read in sources]
+    evaluate = evaluator(op(f"f32 f32 f32 -> {'f16' if result_part else 'f32'}", fused_multiply_add), decoder)
+    return lambda wave: write(wave, evaluate(wave, sources), wave.active())
 
 
 BUILDERS: dict[str, Builder] = {

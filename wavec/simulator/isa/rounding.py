@@ -1,6 +1,7 @@
 """Floating-point steps that NumPy lacks: fused multiply-add, the stages of division, and signed minima."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -90,6 +91,28 @@ def divide_fix_up(quotient: Array, denominator: Array, numerator: Array) -> Arra
     ordinary &= (denominator != 0) & (numerator != 0)
     reference = numerator / denominator
     return np.where(ordinary, np.copysign(quotient, reference), reference)
+
+
+@cache
+def _two_over_pi(bits: int) -> int:
+    """That many bits after the point, from Machin's formula."""
+    one = 1 << bits + 64
+
+    def arctangent_of_inverse(n: int) -> int:
+        return sum((-1 if k % 2 else 1) * (one // n ** (2 * k + 1) // (2 * k + 1)) for k in range(bits // 4))
+
+    return (one << bits) // (8 * arctangent_of_inverse(5) - 2 * arctangent_of_inverse(239))
+
+
+def two_over_pi_segment(angles: Array, segments: Array) -> Array:
+    """53 bits of 2/pi, from where they start to matter to the angle's range reduction."""
+
+    def segment(exponent: int, number: int) -> float:
+        end = 53 * (number % 32 + 1) + max(0, exponent - 1077)
+        digits = (_two_over_pi(1201) << end >> 1201) % (1 << 53)
+        return math.ldexp(digits, 128 * (exponent >= 1968) - end)
+
+    return np.array(list(map(segment, *(a.tolist() for a in np.broadcast_arrays(_exponent(angles), segments)))))
 
 
 def minimum_number(a: Array, b: Array) -> Array:

@@ -189,14 +189,14 @@ def _load(count: int, buffered: bool, decoder: Decoder) -> Execute:
     if decoder.constant(text, 32) is not None:
         immediate, text = immediate + decoder.integer(text), "0"
     read_offset = decoder.scalar_source(text)
-    coherent = decoder.flag("glc")
+    coherent, is_guess = decoder.flag("glc"), decoder.leads_to_compare_and_swap()
     statement, registers = decoder.statement, decoder.writes
 
     def execute(wave: Wave) -> None:
         offset = read_offset(wave) + immediate
         address = (wave.s[base] | (wave.s[base + 1] & 0xFFFF) << 32) + offset & ~3
         present = min(count, max(0, wave.s[base + 2] - offset) // 4) if buffered else count
-        access = wave.begin_access(statement, "scalar load", coherent)
+        access = wave.begin_access(statement, "scalar load", coherent, is_guess)
         words = wave.group.memory.load_scalar(access, address, 4 * present).tolist() if present else []
         wave.s[first : first + count] = words + [0] * (count - present)
         wave.issue_scalar(statement, registers)

@@ -11,7 +11,7 @@ from ..state import Wave
 from . import floats, integers
 from .decoder import Builder, Decoder, Execute
 from .lanes import DataParallel
-from .operands import DWORD, PARTS, TYPES, Writer, destination, is_float, source
+from .operands import DWORD, PARTS, TYPES, Reader, Writer, destination, is_float, source
 from .operation import Operation, op
 
 OPERATIONS = integers.OPERATIONS | floats.OPERATIONS
@@ -36,15 +36,15 @@ def build(operation: Operation, decoder: Decoder) -> Execute:
     write = destination(decoder, targets[0], operation.results[0], result_part, rest)
     if decoder.opcode.startswith("v_cmpx"):
         write = _also_to_exec(write, destination(decoder, "exec", "mask"))
-    function = with_output_modifiers(operation, decoder)
+    evaluate = evaluator(operation, decoder)
     enabled = shuffle.enabled if shuffle else Wave.active
 
     if len(targets) == 1:
-        return lambda wave: write(wave, function(*[read(wave) for read in sources]), enabled(wave))
+        return lambda wave: write(wave, evaluate(wave, sources), enabled(wave))
     write_mask = destination(decoder, targets[1], "mask")
 
     def execute(wave: Wave) -> None:
-        values, mask = function(*[read(wave) for read in sources])
+        values, mask = evaluate(wave, sources)
         lanes = enabled(wave)
         write(wave, values, lanes)
         write_mask(wave, mask, lanes)
@@ -66,7 +66,7 @@ def _also_to_exec(write: Writer, write_exec: Writer) -> Writer:
     return both
 
 
-def named_part(decoder: Decoder, modifier: str) -> Part:
+def _named_part(decoder: Decoder, modifier: str) -> Part:
     name = decoder.modifier(modifier) or "DWORD"
     if name not in PARTS:
         raise decoder.error(f"{modifier}:{name} is not supported")
@@ -77,11 +77,11 @@ def _parts(operation: Operation, decoder: Decoder) -> tuple[list[Part], Part, st
     """The part of its register that each source and the result use, and what becomes of the result's rest."""
     count = len(operation.sources)
     if decoder.encoding == "sdwa":
-        parts = [named_part(decoder, f"src{number}_sel") if number < 2 else DWORD for number in range(count)]
+        parts = [_named_part(decoder, f"src{number}_sel") if number < 2 else DWORD for number in range(count)]
         rest = (decoder.modifier("dst_unused") or "UNUSED_PRESERVE").removeprefix("UNUSED_")
         if rest not in ("PAD", "SEXT", "PRESERVE"):
             raise decoder.error(f"dst_unused:{rest} is not supported")
-        return parts, named_part(decoder, "dst_sel"), rest
+        return parts, _named_part(decoder, "dst_sel"), rest
     *upper, result_upper = decoder.bits("op_sel", count + 1)
     for kind, selected in zip((*operation.sources, operation.results[0]), (*upper, result_upper), strict=True):
         if selected and not kind.endswith("16"):
@@ -92,7 +92,26 @@ def _parts(operation: Operation, decoder: Decoder) -> tuple[list[Part], Part, st
     return parts, DWORD, "PAD"
 
 
-def with_output_modifiers(operation: Operation, decoder: Decoder) -> Callable[..., Any]:
+def evaluator(operation: Operation, decoder: Decoder) -> Callable[[Wave, list[Reader]], Any]:
+    """Applies the operation to its sources, under its output modifiers and the wave's overflow mode."""
+    function, limit = _with_output_modifiers(operation, decoder), operation.limit
+    if limit is None and operation.results[0] != "f16":
+        return lambda wave, sources: function(*[read(wave) for read in sources])
+
+    def evaluate(wave: Wave, sources: list[Reader]) -> Any:
+        values = [read(wave) for read in sources]
+        if not wave.clamps_overflow:
+            return function(*values)
+        if limit is not None:
+            return function(*(np.where(np.isinf(v), v, v.clip(-limit, limit)) for v in values))
+        result = function(*values).astype(np.float16)
+        finite = np.logical_and.reduce(np.broadcast_arrays(*map(np.isfinite, values)))
+        return np.where(finite, result.clip(-65504, 65504), result)
+
+    return evaluate
+
+
+def _with_output_modifiers(operation: Operation, decoder: Decoder) -> Callable[..., Any]:
     function, kind = operation.function, operation.results[0]
     if operation.saturates and decoder.flag("clamp"):
         limits = np.iinfo(TYPES[kind])
@@ -124,33 +143,9 @@ def _bit_operation(kind: str, decoder: Decoder) -> Execute:
     return build(op(f"{kind} {kind} {kind} -> {kind}", function, keeps_other_half=kind == "u16", generation=4), decoder)
 
 
-def _eight_bit_format(decoder: Decoder, name: str) -> Any:
-    decoder.require_generation(3)
-    return decoder.chip.fp8 if name == "fp8" else decoder.chip.bf8
-
-
-def _from_eight_bits(name: str, count: int, decoder: Decoder) -> Execute:
-    values = np.arange(256, dtype=np.uint8).view(_eight_bit_format(decoder, name)).astype(np.float32)
-    if count == 1:
-        return build(op("u32 -> f32", lambda a: values[a & 0xFF]), decoder)
-    return build(op("u32 -> u64", lambda a: values[a.astype(np.uint16).view(np.uint8)].view(np.uint64)), decoder)
-
-
-def _to_eight_bits(name: str, decoder: Decoder) -> Execute:
-    dtype = _eight_bit_format(decoder, name)
-
-    def pack(low: Array, high: Array) -> Array:
-        return low.astype(dtype).view(np.uint8) | high.astype(dtype).view(np.uint8).astype(np.uint16) << 8
-
-    return build(op("f32 f32 -> u16", pack, keeps_other_half=True), decoder)
-
-
 BUILDERS: dict[str, Builder] = {
     **{name: partial(build, operation) for name, operation in OPERATIONS.items()},
     **{name.replace("cmp", "cmpx"): partial(build, o) for name, o in OPERATIONS.items() if name.startswith("v_cmp_")},
     "v_bitop3_b32": partial(_bit_operation, "u32"),
     "v_bitop3_b16": partial(_bit_operation, "u16"),
-    **{f"v_cvt_f32_{name}": partial(_from_eight_bits, name, 1) for name in ("fp8", "bf8")},
-    **{f"v_cvt_pk_f32_{name}": partial(_from_eight_bits, name, 2) for name in ("fp8", "bf8")},
-    **{f"v_cvt_pk_{name}_f32": partial(_to_eight_bits, name) for name in ("fp8", "bf8")},
 }

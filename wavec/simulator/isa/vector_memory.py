@@ -99,9 +99,10 @@ def _load(space: str, form: Format, decoder: Decoder) -> Execute:
     statement, registers, width = decoder.statement, decoder.writes, form.width
     decoder.queue = "vector"
     decoder.ends_block = may_poll = coherent and width <= 8
+    is_guess = width <= 8 and decoder.leads_to_compare_and_swap()
 
     def execute(wave: Wave) -> None:
-        access, lanes, clock = wave.begin_access(statement, "load", coherent), wave.active(), NO_CLOCK
+        access, lanes, clock = wave.begin_access(statement, "load", coherent, is_guess), wave.active(), NO_CLOCK
         if lanes is None or wave.exec:
             target = locate(wave, lanes)
             data, clock = _gather(wave, access, target, lanes, width)

@@ -1,0 +1,80 @@
+"""Conversions to and from fp8 and bf8, whose encoding depends on the chip."""
+
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..chips import Array
+from .decoder import Builder, Decoder, Execute
+from .operands import TYPES, destination, source
+from .operation import op
+from .vector import build, evaluator
+
+
+def _format(decoder: Decoder, name: str) -> Any:
+    decoder.require_generation(4 if "scalef32" in decoder.opcode else 3)
+    return decoder.chip.fp8 if name == "fp8" else decoder.chip.bf8
+
+
+def _power_of_two(scale: Array) -> Array:
+    """Only a scale's exponent counts."""
+    exponent = (scale >> 23 & 0xFF).astype(np.int32)
+    return np.where(exponent == 0xFF, np.nan, np.ldexp(1.0, exponent - 127))
+
+
+def _widen(name: str, kind: str, count: int, decoder: Decoder) -> Execute:
+    """`count` neighbouring bytes to as many floats of `kind`."""
+    values = np.arange(256, dtype=np.uint8).view(_format(decoder, name)).astype(np.float32)
+    result, shifts = f"u{8 * TYPES[kind].itemsize * count}", 8 * np.arange(count)
+
+    def convert(words: Array, factor: Any = 1) -> Array:
+        floats: Array = (values[words[:, None] >> shifts & 0xFF] * factor).astype(TYPES[kind])
+        return floats.view(TYPES[result])[:, 0]
+
+    if "scalef32" not in decoder.opcode:
+        return build(op(f"u32 -> {result}", convert), decoder)
+    low, high, _ = decoder.bits("op_sel", 3)
+    shift = 16 * low if count == 2 else 8 * (low + 2 * high)
+    return build(op(f"u32 u32 -> {result}", lambda a, s: convert(a >> shift, _power_of_two(s)[:, None])), decoder)
+
+
+def _narrow(name: str, kind: str, decoder: Decoder) -> Execute:
+    """Two floats, divided by the scale if there is one, to one half of the destination."""
+    dtype = _format(decoder, name)
+
+    def pack(low: Array, high: Array) -> Array:
+        pair: Array = low.astype(dtype).view(np.uint8) | high.astype(dtype).view(np.uint8).astype(np.uint16) << 8
+        return pair
+
+    operation = op("f32 f32 -> u16", pack, keeps_other_half=True, limit=float(ml_dtypes.finfo(dtype).max))
+    if "scalef32" not in decoder.opcode:
+        return build(operation, decoder)
+    upper = decoder.bits("op_sel", 4 if kind == "f32" else 3)[-1]
+    write = destination(decoder, decoder.operand(), "u16", (16 * upper, 16), "PRESERVE")
+    if kind == "f32":
+        floats = [source(decoder, decoder.operand(), kind) for _ in range(2)]
+    else:
+        text = decoder.operand()
+        floats = [source(decoder, text, kind, (shift, 16)) for shift in (0, 16)]
+    scale, evaluate = source(decoder, decoder.operand(), "u32"), evaluator(operation, decoder)
+    scaled: list[Any] = [
+        lambda wave, r=read: r(wave).astype(np.float64) / _power_of_two(scale(wave)) for read in floats
+    ]
+    return lambda wave: write(wave, evaluate(wave, scaled), wave.active())
+
+
+def _builders(name: str) -> dict[str, Builder]:
+    kinds = ("f32", "f16", "bf16")
+    return {
+        f"v_cvt_f32_{name}": partial(_widen, name, "f32", 1),
+        f"v_cvt_pk_f32_{name}": partial(_widen, name, "f32", 2),
+        f"v_cvt_pk_{name}_f32": partial(_narrow, name, "f32"),
+        f"v_cvt_scalef32_f32_{name}": partial(_widen, name, "f32", 1),
+        **{f"v_cvt_scalef32_pk_{kind}_{name}": partial(_widen, name, kind, 2) for kind in kinds},
+        **{f"v_cvt_scalef32_pk_{name}_{kind}": partial(_narrow, name, kind) for kind in kinds},
+    }
+
+
+BUILDERS = _builders("fp8") | _builders("bf8")
