@@ -142,7 +142,7 @@ def test_exchanges(body, valid):
         (EXCHANGE, "s_waitcnt lgkmcnt(0) ; read", "s_barrier\nds_write_b32 v1, v0\ns_waitcnt lgkmcnt(0)", "lds-race"),
         (EXCHANGE, "ds_write_b32 v1, v0", "v_and_b32 v4, 255, v1\nds_write_b32 v4, v0", "lds-race"),
         (EXCHANGE, "s_barrier", "v_cmp_gt_u32 vcc, 64, v0\ns_cbranch_vccz .on\ns_barrier\n.on: s_endpgm", "barrier"),
-        (EXCHANGE, "s_waitcnt lgkmcnt(0) ; arguments", "", "missing-wait"),
+        (THROUGH_MEMORY, "s_waitcnt lgkmcnt(0) ; arguments", "", "missing-wait"),
         # Scalar loads return in any order, so a count of 1 does not cover the first of two.
         (
             EXCHANGE,
