@@ -20,6 +20,10 @@ class DType:
         return self.numpy.itemsize
 
     @property
+    def alignment(self) -> int:
+        return self.bytes
+
+    @property
     def bits(self) -> int:
         return 8 * self.bytes
 

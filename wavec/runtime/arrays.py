@@ -72,7 +72,7 @@ def _describe_ndarray(name: str, array: np.ndarray[Any, Any]) -> Array:
         raise TypeError(f"`{name}` is a masked array, and the mask would be ignored. Pass `{name}.filled(...)`.")
     dtype, (address, read_only) = _dtype(name, array.dtype), array.__array_interface__["data"]
     size = dtype.bytes
-    if not array.flags.aligned and any(stride % size for stride in array.strides):
+    if any(stride % size for stride in array.strides):
         raise ValueError(
             f"`{name}` has strides {array.strides} bytes, which are not whole {dtype} elements. Pass a copy."
         )
@@ -90,7 +90,7 @@ def describe(name: str, thing: object) -> Array:
         array = _describe_tensor(name, thing)
     else:
         raise TypeError(f"`{name}` must be a torch tensor or a NumPy array, not {type(thing).__name__}")
-    if array.address % array.dtype.bytes and 0 not in array.shape:
+    if array.address % array.dtype.alignment and 0 not in array.shape:
         raise ValueError(f"`{name}` starts at an address that is misaligned for {array.dtype}. Pass a copy.")
     return array
 
