@@ -23,5 +23,5 @@ def emit_copy(context: Context, op: Copy) -> None:
 
 
 def emit_await(context: Context) -> None:
-    context.mlir.intrinsic("llvm.amdgcn.asyncmark")
-    context.mlir.intrinsic("llvm.amdgcn.wait.asyncmark", context.mlir.constant(0, "i16"))
+    context.mlir.effect("rocdl.asyncmark")
+    context.mlir.effect("rocdl.wait.asyncmark", count="0 : i16")

@@ -1,6 +1,7 @@
 """A thin layer over MLIR's Python bindings: typed constants, integer arithmetic and structured control flow."""
 
 import struct
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ Number: TypeAlias = Ssa | int
 _INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 _FLOAT_PREDICATES = {"oeq": 1, "olt": 4, "ole": 5, "une": 13, "uno": 14}
 _FLOAT_FORMATS = {"f16": "e", "f32": "f", "f64": "d"}
+_PURE = ("arith.", "vector.", "llvm.bitcast", "llvm.getelementptr", "llvm.inttoptr")
 _DYNAMIC = -(2**31)
 
 
@@ -42,6 +44,7 @@ class Mlir:
         self._types: dict[str, Any] = {}
         self._attributes: dict[str, Any] = {}
         self._constants: dict[tuple[str, str], Ssa] = {}
+        self._computed: ChainMap[object, Ssa] = ChainMap()  # one map for each open block
 
     def type(self, kind: Any) -> Any:
         if isinstance(kind, str) and kind not in self._types:
@@ -61,7 +64,14 @@ class Mlir:
 
     def op(self, name: str, *operands: Ssa, to: Any = None, **attributes: Any) -> Ssa:
         """An op with one result, of type `to` or else of its first operand's type."""
-        return self.create(name, operands, [operands[0].type if to is None else to], **attributes).results[0]
+        # Unrolled code repeats much of its arithmetic, and every op that is not emitted saves time in each pass.
+        key = (name, operands, to, *attributes.values()) if operands and name.startswith(_PURE) else None
+        if key is not None and (known := self._computed.get(key)) is not None:
+            return known
+        result = self.create(name, operands, [operands[0].type if to is None else to], **attributes).results[0]
+        if key is not None:
+            self._computed[key] = result
+        return result
 
     def effect(self, name: str, *operands: Ssa, **attributes: Any) -> None:
         self.create(name, operands, [], **attributes)
@@ -196,8 +206,10 @@ class Mlir:
     @contextmanager
     def _block(self, region: Any, kinds: Sequence[Any] = ()) -> Iterator[list[Ssa]]:
         block = region.blocks.append(*kinds)
+        self._computed = self._computed.new_child()
         with ir.InsertionPoint(block):
             yield list(block.arguments)
+        self._computed = self._computed.parents
 
     def loop(
         self, start: Number, stop: Ssa, initial: Sequence[Ssa], body: Callable[[Ssa, list[Ssa]], Sequence[Ssa]]

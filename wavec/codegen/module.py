@@ -18,9 +18,9 @@ def symbol_of(name: str) -> str:
     return "wavec_" + re.sub(r"[^A-Za-z0-9_]", "_", name)[:64]
 
 
-def _executable(symbol: str, layout: str, workgroup: str) -> str:
+def _executable(symbol: str, layout: str, workgroup: str, visibility: str) -> str:
     return f"""
-    hal.executable.source private @{symbol} {{
+    hal.executable.source {visibility} @{symbol} {{
       hal.executable.export public @{symbol} ordinal(0) layout({layout})
           count(%device: !hal.device, %groups: index) -> (index, index, index) {{
         %one = arith.constant 1 : index
@@ -91,7 +91,8 @@ def build_module(lowered: Lowered, target: Target, abi: Abi, with_host: bool = T
     host = host_function(symbol, written, abi.constants, asynchronous=on_gpu) if with_host else ""
     for dialect in _DIALECTS:
         ir.Context.current.get_dialect_descriptor(dialect)  # which loads it
-    module = ir.Module.parse(_executable(symbol, layout, workgroup) + host)
+    # With no host function to use it, only a public executable survives.
+    module = ir.Module.parse(_executable(symbol, layout, workgroup, "private" if with_host else "public") + host)
     inner = module.body.operations[0].regions[0].blocks[0].operations[1]
     block = inner.regions[0].blocks[0].operations[0].regions[0].blocks[0]
     with ir.Location.unknown(), ir.InsertionPoint.at_block_terminator(block):

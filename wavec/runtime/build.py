@@ -30,14 +30,17 @@ class Specialization:
         self.signature = signature_of(self.kernel)
         self.launcher = Launcher(self.signature, target, self.program)
         self._programs: dict[Variant, Program] = {}
+        self._lowered: dict[Variant, Lowered] = {}
         check_fixed(self.signature)
 
     def accesses(self, variant: Variant) -> tuple[AccessReport, ...]:
         return report_accesses(self.kernel, decide_layouts(self.kernel, variant))
 
     def lower(self, variant: Variant) -> Lowered:
-        fenced = self.config.hand_off == "fenced"
-        return lower(self.kernel, self.target, variant, decide_layouts(self.kernel, variant), self.config.waves, fenced)
+        if variant not in self._lowered:
+            decisions, fenced = decide_layouts(self.kernel, variant), self.config.hand_off == "fenced"
+            self._lowered[variant] = lower(self.kernel, self.target, variant, decisions, self.config.waves, fenced)
+        return self._lowered[variant]
 
     def mlir(self, variant: Variant) -> str:
         from wavec.codegen.driver import mlir_text  # IREE's compiler loads only when something must be compiled
