@@ -1,0 +1,25 @@
+"""The `wavec` command."""
+
+import warnings
+
+import typer
+
+from wavec.cli.compile import compile_kernel
+from wavec.cli.gemm import gemm
+from wavec.cli.messages import show_warning
+
+app = typer.Typer(
+    help="Compile and run tile-level kernels, for the CPU and for AMD GPUs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("gemm")(gemm)
+app.command("compile")(compile_kernel)
+
+
+def main() -> None:
+    warnings.showwarning = show_warning
+    app(prog_name="wavec")
