@@ -1,0 +1,111 @@
+"""One kernel cache for the whole run, and the back ends that correctness tests run on."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import wavec as wv
+from wavec import testing
+
+GPUS = ("gfx90a", "gfx942", "gfx950")
+
+settings.register_profile(
+    "wavec",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("wavec")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kernel-cache", help="keep compiled kernels in this folder, rather than starting with none")
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        return  # an xdist worker inherits the folder through its environment
+    folder = config.getoption("--kernel-cache")
+    if folder is None:
+        folder = tempfile.mkdtemp(prefix="wavec-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    os.environ["WAVEC_CACHE_DIR"] = os.path.abspath(folder)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Where a test's launches run. `place` and `poisoned` are the oracle's, with their buffers on this back end."""
+
+    name: str  # "cpu", "simulator" or "gpu"
+    target: str
+    device: str | None = None
+    simulation: object = None
+
+    def place(self, values, placement=None, *, dtype=None):
+        return testing.place(values, self._supported(placement), dtype=dtype, device=self.device)
+
+    def poisoned(self, shape, dtype, placement=None):
+        return testing.poisoned(shape, dtype, self._supported(placement), device=self.device)
+
+    def array(self, values, dtype=None):
+        return self.place(values, dtype=dtype).array
+
+    def _supported(self, placement):
+        placement = placement or testing.Placement()
+        if self.device and min(placement.strides or (0,)) < 0:
+            pytest.skip("tensors have no negative strides")
+        return placement
+
+
+def _real_gpu():
+    """The target of the ROCm GPU that torch sees, if any. Without the driver, importing torch is not worth its time."""
+    if not os.path.exists("/dev/kfd") and not os.path.exists("/dev/dxg"):
+        return None
+    import torch
+
+    if not (torch.version.hip and torch.cuda.is_available()):
+        return None
+    target = torch.cuda.get_device_properties(0).gcnArchName.partition(":")[0]
+    return target if target in GPUS else None
+
+
+REAL_GPU = _real_gpu()
+_HARDWARE = ["gpu"] if REAL_GPU else []
+
+
+@contextlib.contextmanager
+def _running_on(name):
+    if name == "cpu":
+        yield Backend("cpu", "cpu")
+    elif name == "gpu":
+        yield Backend("gpu", REAL_GPU, "cuda")
+    else:
+        with wv.simulate(name) as simulation:
+            yield Backend("simulator", name, None, simulation)
+
+
+@pytest.fixture(params=["cpu", "gfx942", *_HARDWARE])
+def backend(request):
+    """The CPU, simulated gfx942, and a real GPU where there is one."""
+    with _running_on(request.param) as chosen:
+        yield chosen
+
+
+@pytest.fixture(params=["cpu", "gfx942"])
+def host_backend(request):
+    """The back ends that work on host memory, for tests that build their own NumPy views."""
+    with _running_on(request.param) as chosen:
+        yield chosen
+
+
+@pytest.fixture(params=[*GPUS, *_HARDWARE])
+def gpu_backend(request):
+    """Each simulated GPU, and a real one where there is one."""
+    with _running_on(request.param) as chosen:
+        yield chosen

@@ -1,0 +1,155 @@
+"""Arrays that lie in poisoned byte buffers, and the check of what a kernel left there."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavec.dtypes import DType, as_dtype
+from wavec.testing.placement import Placement, length_of, strides_of
+from wavec.testing.reference import Reference, as_numpy, round_to, widen
+
+_ALIGNMENT = 256
+_MAX_MARGIN = 1 << 20
+_PACKED = Placement()
+
+
+def _poison(dtype: DType, is_input: bool) -> NDArray[Any]:
+    """NaN where the dtype has one. Inputs and results differ, or a copy that overran both would leave no trace."""
+    if is_input and dtype.is_float:
+        return np.full(1, np.nan, dtype.numpy).view(f"u{dtype.bytes}")
+    byte = 0x5A if is_input else 0xFF if dtype.is_float else 0xA5
+    return np.full(dtype.bytes, byte, np.uint8).view(f"u{dtype.bytes}")
+
+
+def _strided(elements: NDArray[Any], start: int, shape: tuple[int, ...], placement: Placement) -> NDArray[Any]:
+    size = elements.itemsize
+    strides = [stride * size for stride in strides_of(placement, shape)]
+    return np.ndarray(shape, elements.dtype, elements, (start + placement.offset) * size, strides)
+
+
+class Placed:
+    """An array in a buffer whose other bytes are poison. `place` and `poisoned` make one."""
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: DType,
+        placement: Placement,
+        device: str | None,
+        values: NDArray[Any] | None,
+    ) -> None:
+        self._shape, self._dtype, self._placement, self._device = shape, dtype, placement, device
+        self._length, self._poison = length_of(placement, shape), _poison(dtype, values is not None)
+        # The margins reach past where one more row would lie.
+        row = min(max(map(abs, strides_of(placement, shape)), default=0) * dtype.bytes, _MAX_MARGIN)
+        self._margin = (2 * row // _ALIGNMENT + 2) * _ALIGNMENT // dtype.bytes
+        size = (self._length + 2 * self._margin) * dtype.bytes
+        raw = np.empty(size + _ALIGNMENT, np.uint8)
+        self._bytes: Any = raw[-raw.ctypes.data % _ALIGNMENT :][:size]
+        self._bytes.view(self._poison.dtype)[:] = self._poison
+        if values is not None:
+            _strided(self._bytes.view(dtype.numpy), self._margin, shape, placement)[...] = values
+        if device is not None:
+            import torch
+
+            self._bytes = torch.from_numpy(self._bytes).to(device)
+
+    def _elements(self) -> Any:
+        if self._device is None:
+            return self._bytes.view(self._dtype.numpy)
+        import torch
+
+        return self._bytes.view(getattr(torch, self._dtype.numpy.name))
+
+    @property
+    def array(self) -> Any:
+        """The strided view to pass to a kernel: a NumPy array, or a tensor on the device that was asked for."""
+        shape, placement = self._shape, self._placement
+        if self._device is None:
+            return _strided(self._elements(), self._margin, shape, placement)
+        return self._elements().as_strided(shape, strides_of(placement, shape), self._margin + placement.offset)
+
+    @property
+    def buffer(self) -> Any:
+        """The flat buffer that the offset counts from, to pass for a memory that declares a `MemoryLayout`."""
+        return self._elements()[self._margin : self._margin + self._length]
+
+    def check(self, expected: Any, placement: Placement | None = None) -> None:
+        """Raises AssertionError unless the buffer holds `expected`, rounded once to the dtype, and poison elsewhere.
+
+        `expected` is a `Reference`, or exact values: an array, a tensor or one number. It is looked for at
+        `placement`, or else where the array was placed. NaN matches NaN, and the two zeros match.
+        """
+        __tracebackhide__ = True
+        reference = expected if isinstance(expected, Reference) else Reference(expected)
+        values = widen(reference.values)
+        shape = values.shape or self._shape
+        if placement is None and shape != self._shape:
+            raise AssertionError(f"the array has shape {self._shape}, but the expected values have {shape}")
+        placement = placement or self._placement
+        if (length := length_of(placement, shape)) > self._length:
+            raise ValueError(f"{placement} needs {length} elements for shape {shape}, but there are {self._length}")
+        bits = as_numpy(self._bytes).view(self._poison.dtype)
+        found = _strided(bits, self._margin, shape, placement).copy()
+        problems = [self._wrong_values(found, values, reference.tolerance), self._stray_writes(bits, shape, placement)]
+        if any(problems):
+            raise AssertionError("\n".join(filter(None, problems)))
+
+    def _wrong_values(self, bits: NDArray[Any], values: NDArray[Any], tolerance: Any) -> str:
+        dtype, untouched = self._dtype, bits == self._poison[0]
+        # A boolean's byte is read as a number, so that anything but 0 and 1 is wrong.
+        found = widen(bits if dtype.kind == "bool" else bits.view(dtype.numpy))
+        slack = np.where(np.isfinite(values), tolerance, 0)
+        low, high = (np.asarray(end) for end in (values - slack, values + slack))
+        if dtype.is_float:
+            rounded = round_to(values, dtype)
+            low, high = widen(round_to(low, dtype)), widen(round_to(high, dtype))
+            # Poison is a NaN too, but no result unless it is the very one expected, or the dtype has no other.
+            written = ~untouched | (rounded.view(bits.dtype) == bits) | (dtype.bytes == 1)
+            right = ((low <= found) & (found <= high)) | (np.isnan(found) & np.isnan(widen(rounded)) & written)
+        else:
+            right = (low <= found) & (found <= high)
+        if right.all():
+            return ""
+        index = tuple(map(int, np.argwhere(~right)[0]))
+        wanted, allowed = (np.broadcast_to(each, bits.shape)[index] for each in (values, slack))
+        return (
+            f"{np.count_nonzero(~right)} of {right.size} elements are wrong: the first, at {index}, "
+            f"{'still holds poison' if untouched[index] else f'is {found[index]}'} "
+            f"but should be {wanted}{f' within {allowed:.3g}' if allowed else ''}"
+        )
+
+    def _stray_writes(self, bits: NDArray[Any], shape: tuple[int, ...], placement: Placement) -> str:
+        stray = bits != self._poison
+        _strided(stray, self._margin, shape, placement)[...] = False
+        if not stray.any():
+            return ""
+        first = int(stray.argmax()) - self._margin
+        inside = np.zeros_like(stray)
+        _strided(inside, self._margin, shape, placement)[...] = True
+        before, after = inside[: self._margin + first].any(), inside[self._margin + first :].any()
+        where = "between its elements" if before and after else "after its end" if before else "before its start"
+        return (
+            f"stray writes to {np.count_nonzero(stray)} elements outside the array: the first is {where}, "
+            f"at element {first} of the buffer"
+        )
+
+
+def place(values: Any, placement: Placement = _PACKED, *, dtype: object = None, device: str | None = None) -> Placed:
+    """An input: `values`, rounded to `dtype` if there is one, amid poison that spoils a result if it is read.
+
+    `device` is None for a NumPy array, or a torch device such as "cpu" or "cuda".
+    """
+    array = as_numpy(values)
+    kind = as_dtype(array.dtype if dtype is None else dtype)
+    typed = array if array.dtype == kind.numpy else round_to(widen(array), kind)
+    return Placed(array.shape, kind, placement, device, typed)
+
+
+def poisoned(
+    shape: Sequence[int], dtype: object, placement: Placement = _PACKED, *, device: str | None = None
+) -> Placed:
+    """A destination, with every byte poisoned."""
+    return Placed(tuple(shape), as_dtype(dtype), placement, device, None)

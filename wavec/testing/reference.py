@@ -1,0 +1,81 @@
+"""Test data, and what a kernel should compute from it, in float64 or int64."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from wavec.dtypes import DType, accumulator_of, as_dtype, f32, f64
+
+
+class Reference(NamedTuple):
+    """The true values, and how far from them a result may be before it is rounded to its dtype."""
+
+    values: ArrayLike
+    tolerance: ArrayLike = 0
+
+
+def as_numpy(values: Any) -> NDArray[Any]:
+    """Also takes torch tensors of the dtypes that `Tensor.numpy` refuses."""
+    if not hasattr(values, "detach"):
+        return np.asarray(values)
+    import torch
+
+    flat = torch.empty(values.numel(), dtype=values.dtype).copy_(values.detach().reshape(-1))
+    array: NDArray[Any] = flat.view(torch.uint8).numpy().view(as_dtype(values.dtype).numpy)
+    return array.reshape(tuple(values.shape))
+
+
+def widen(values: Any) -> NDArray[Any]:
+    array = as_numpy(values)
+    with np.errstate(invalid="ignore"):  # signalling NaNs
+        return array.astype(np.int64 if array.dtype.kind in "biu" else np.float64, casting="same_kind")
+
+
+def round_to(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """Rounds once, to nearest even. ml_dtypes goes by way of f32, which rounds twice."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not dtype.is_float or dtype in (f32, f64):
+            return values.astype(dtype.numpy)
+        wide = values.astype(np.float64).reshape(-1)
+        single = wide.astype(np.float32)
+        # Rounding to odd first keeps an inexact value off the ties of a narrower type.
+        inexact = np.isfinite(single) & (single != wide)
+        bits = single.view(np.uint32) - (inexact & (np.abs(single) > np.abs(wide))) | inexact
+        narrow: NDArray[Any] = bits.view(np.float32).astype(dtype.numpy)
+        return narrow.reshape(values.shape)
+
+
+def small_integers(shape: int | Sequence[int], dtype: object, seed: int = 0) -> NDArray[Any]:
+    """Random whole numbers from -4 to 4, or as much of that as the dtype holds. Their sums and products are exact."""
+    kind = as_dtype(dtype)
+    low, high = {"bool": (0, 1), "uint": (0, 4)}.get(kind.kind, (-4, 4))
+    return np.random.default_rng(seed).integers(low, high, shape, endpoint=True).astype(kind.numpy)
+
+
+def _quantum(values: NDArray[Any]) -> float:
+    """The largest power of two that divides every finite value."""
+    fractions, exponents = np.frexp(values[np.isfinite(values) & (values != 0)])
+    digits = np.ldexp(fractions, 53).astype(np.int64)
+    return float(np.ldexp((digits & -digits).astype(np.float64), exponents - 53).min(initial=2.0**500))
+
+
+def matmul_reference(a: Any, b: Any) -> Reference:
+    """`a @ b`, with the error that summing in any order in `mma`'s accumulator type can have.
+
+    That is zero for integers, and for each element whose partial sums all fit the accumulator exactly.
+    """
+    dtype, left, right = as_dtype(a.dtype), widen(a), widen(b)
+    if not dtype.is_float:
+        # BLAS is far faster than NumPy's integer product, and exact while the sums stay within 53 bits.
+        largest = int(np.abs(left).max(initial=0)) * int(np.abs(right).max(initial=0)) * left.shape[-1]
+        return Reference((left.astype(np.float64) @ right).astype(np.int64) if largest < 2**53 else left @ right)
+    limits, depth = ml_dtypes.finfo(accumulator_of(dtype).numpy), left.shape[-1]
+    epsilon, smallest = float(limits.eps), float(limits.smallest_subnormal)
+    with np.errstate(invalid="ignore", over="ignore"):
+        values, magnitudes = left @ right, np.abs(left) @ np.abs(right)
+    quantum = _quantum(left) * _quantum(right)
+    exact = ((magnitudes < 2 * quantum / epsilon) & (quantum >= smallest)) | ~np.isfinite(values)
+    return Reference(values, np.where(exact, 0, depth * (epsilon * magnitudes + smallest)))
