@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+
+.PHONY: run test lint format install
+
+run: .venv/ready-to-run
+	@echo '== The stream-K GEMM on this CPU, checked and timed beside torch'
+	$(BIN)/wavec gemm 2048 2048 2048 --dtype f16 --schedule streamk --compare
+	@echo
+	@echo '== What the same kernel compiles to for gfx942 (MI300X)'
+	$(BIN)/wavec gemm 2048 2048 2048 --target gfx942 --tile 128x256x64 --workgroups 304 --schedule streamk --emit layout
+	$(BIN)/wavec gemm 2048 2048 2048 --target gfx942 --tile 128x256x64 --workgroups 304 --schedule streamk --emit report
+	@echo
+	@echo '== That assembly, run on a smaller problem'
+	$(BIN)/wavec gemm 304 304 304 --target gfx942 --tile 128x256x64 --workgroups 7 --schedule streamk
+
+test: .venv/ready-to-develop
+	$(BIN)/python -m pytest -n 2
+
+lint: .venv/ready-to-develop
+	.ci/lint
+
+format: .venv/ready-to-develop
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+# Brings .venv up to date after a change of dependencies. The other targets leave a finished .venv alone.
+install: | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	touch .venv/ready-to-run .venv/ready-to-develop
+
+.venv/ready-to-run: | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/ready-to-develop: | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/ready-to-run
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
