@@ -69,6 +69,10 @@ class Timeline:
         self.flushed: tuple[int, ...] | None = None  # by a release of this wave since the last barrier
         self.observed = self.acquired = NO_CLOCK
 
+    def end(self) -> None:
+        """Records of this wave's accesses outlive it, and must not keep its clocks alive."""
+        self.observed = self.acquired = NO_CLOCK
+
     def release_scope(self) -> tuple[int, ...]:
         """What a release covers: this wave's accesses, and the other waves' up to the last barrier."""
         issued = self.group.issued

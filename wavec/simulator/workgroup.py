@@ -82,6 +82,8 @@ class WorkgroupRun:
                 self._check_lds()
                 raise self._fault(wave, instruction.statement, violation) from None
         self.instructions += done
+        if len(self.waves) == 1:
+            wave.lds_log.clear()  # it has no rival, and may never reach a barrier
 
     def _settle(self) -> None:
         """No wave can run: pass the barrier, finish, or give way to other workgroups."""
@@ -92,6 +94,8 @@ class WorkgroupRun:
         self._check_lds()
         if statuses == {Status.ENDED}:
             self.finished = True
+            for wave in self.waves:
+                wave.timeline.end()
         elif statuses == {Status.AT_BARRIER}:
             self.group.timeline.pass_barrier([wave.timeline for wave in self.waves])
             for wave in self.waves:

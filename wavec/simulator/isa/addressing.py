@@ -13,7 +13,7 @@ from .decoder import Decoder
 from .operands import raw_source
 
 _ZEROS = np.zeros(LANES, np.uint32)
-_SWIZZLE_FLAG = 1 << 31
+_STRIDE_AND_SWIZZLE = 0xBFFF0000
 
 
 class Target(NamedTuple):
@@ -64,11 +64,11 @@ def buffer_address(decoder: Decoder, vector: str, offset: int, width: int) -> Lo
         base, scalar_offset = low | (high & 0xFFFF) << 32, read_scalar_offset(wave)
         offsets = _select(_ZEROS if row is None else wave.v[row], lanes)
         offsets = (offsets + offset if offset else offsets).astype(np.int64)
-        if flags & SCRATCH_DESCRIPTOR_FLAG:
+        if flags == SCRATCH_DESCRIPTOR_FLAG:
             # Scalar offsets into scratch count the bytes of a whole wave.
             return Target(offsets + (base + scalar_offset) // LANES, private=True)
-        if high >> 16 and (high & _SWIZZLE_FLAG or high >> 16 & 0x3FFF):
-            detail = "the buffer descriptor has a stride or swizzles; only raw buffers are supported"
+        if high & _STRIDE_AND_SWIZZLE or flags & SCRATCH_DESCRIPTOR_FLAG:
+            detail = f"the descriptor {low:#x} {high:#x} {size:#x} {flags:#x} is not that of a raw buffer"
             raise Violation(FaultKind.ILLEGAL, detail)
         addresses = offsets + (base + scalar_offset)
         if offsets.item(offsets.argmax()) + scalar_offset + width <= size:

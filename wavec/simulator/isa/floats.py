@@ -29,6 +29,7 @@ _ORDERED: dict[str, Function] = {
     "o": lambda a, b: (a == a) & (b == b),
     "f": lambda a, b: a < a,
 }
+_SMALLEST_NORMAL_F32 = 2.0**-126
 _NEGATIONS = {"o": "u", "f": "tru"}
 _APPROXIMATED: dict[str, Function] = {
     "rcp": np.reciprocal,
@@ -46,7 +47,8 @@ def _negation(function: Function) -> Function:
 
 
 def _flush(values: Array) -> Array:
-    return np.where(abs(values) < np.finfo(np.float32).tiny, values * 0, values)
+    denormal = abs(values) < _SMALLEST_NORMAL_F32
+    return np.where(denormal, values * 0, values) if np.count_nonzero(denormal) else values
 
 
 def _unfused(a: Array, b: Array, c: Array) -> Array:
@@ -89,8 +91,10 @@ def _fraction(values: Array) -> Array:
 
 
 def _to_integer(source: str, result: str, rounding: Function = np.trunc) -> Operation:
-    limits = np.iinfo(TYPES[result])
-    return op(f"{source} -> {result}", lambda a: np.where(a != a, 0, rounding(double(a))).clip(limits.min, limits.max))
+    low, high = np.iinfo(TYPES[result]).min, np.iinfo(TYPES[result]).max
+    return op(
+        f"{source} -> {result}", lambda a: np.minimum(np.maximum(np.where(a != a, 0, rounding(double(a))), low), high)
+    )
 
 
 def pack_halves(low: Array, high: Array) -> Array:

@@ -26,8 +26,8 @@ def _source(decoder: Decoder, kind: str) -> Callable[[Wave], int]:
         value = _signed(immediate, 16) if kind == "k16" else immediate & 0xFFFF
         return lambda wave: value
     bits = int(kind[1:])
-    read = decoder.scalar_source(decoder.operand(), bits)
-    return read if kind[0] == "u" else lambda wave: _signed(read(wave), bits)
+    read, sign = decoder.scalar_source(decoder.operand(), bits), 1 << bits - 1
+    return read if kind[0] == "u" else lambda wave: (read(wave) ^ sign) - sign
 
 
 def _arithmetic(
@@ -45,7 +45,22 @@ def _arithmetic(
         if condition:
             wave.scc = condition(result, *values)
 
-    return execute
+    if len(sources) == 1 and not condition:
+        (only,) = sources
+        return lambda wave: write(wave, function(only(wave)))
+    if len(sources) != 2:
+        return execute
+    first, second = sources
+
+    # Most scalar instructions come here, and run twice as fast without the list.
+    def execute_binary(wave: Wave) -> None:
+        a, b = first(wave), second(wave)
+        result = function(a, b)
+        write(wave, result)
+        if condition:
+            wave.scc = condition(result, a, b)
+
+    return execute_binary
 
 
 def _compare(kinds: str, function: Function, decoder: Decoder) -> Execute:
