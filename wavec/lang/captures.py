@@ -1,8 +1,10 @@
 """The Python state that a kernel's function reads, so that changing it leads to a new trace."""
 
+import functools
 import inspect
 import sys
 import sysconfig
+from collections import deque
 from collections.abc import Callable
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -17,7 +19,11 @@ _LIBRARY_PATHS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+    """The globals, attributes and modules that code names, strings for `getattr` included."""
+    strings = (constant for constant in code.co_consts if isinstance(constant, str) and constant.isidentifier())
+    return set(code.co_names).union(
+        strings, *(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+    )
 
 
 def _is_library(module: str, home: str) -> bool:
@@ -25,7 +31,7 @@ def _is_library(module: str, home: str) -> bool:
     if module.partition(".")[0] == home and not is_internal(module):
         return False
     file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return is_internal(module) or module in sys.builtin_module_names or file.startswith(_LIBRARY_PATHS)
+    return is_internal(module) or module.partition(".")[0] in sys.stdlib_module_names or file.startswith(_LIBRARY_PATHS)
 
 
 def _cell(cell: Any) -> object:
@@ -42,8 +48,15 @@ class Captures:
         self._home = (function.__module__ or "").partition(".")[0]
         self._entries: list[tuple[dict[Any, Any], Any, object]] = []  # by far the most common, so checked inline
         self._probes: list[tuple[Callable[[], object], object]] = []
-        self._seen: set[tuple[int, frozenset[str]]] = set()
-        self._visit_function(function, frozenset())
+        self._seen: dict[int, object] = {}  # holding each thing keeps its id from being reused
+        self._names: set[str] = set()  # any of the code may read these from any object, which a helper may be passed
+        self._holders: list[tuple[object, set[str]]] = []  # objects, with the names that were looked up in each
+        self._visit_function(function)
+        while behind := [(thing, done) for thing, done in self._holders if done != self._names]:
+            for thing, done in behind:
+                names = self._names - done
+                done |= names
+                self._visit_attributes(thing, names)
 
     def changed(self) -> bool:
         for namespace, key, old in self._entries:
@@ -55,61 +68,72 @@ class Captures:
                 return True
         return False
 
-    def _entry(self, namespace: dict[Any, Any], key: object, names: frozenset[str]) -> None:
+    def _entry(self, namespace: dict[Any, Any], key: object) -> None:
         self._entries.append((namespace, key, namespace.get(key, _MISSING)))
-        self._visit(namespace.get(key), names)
+        self._visit(namespace.get(key))
 
-    def _probe(self, probe: Callable[[], object], names: frozenset[str]) -> None:
+    def _probe(self, probe: Callable[[], object]) -> None:
         self._probes.append((probe, probe()))
-        self._visit(self._probes[-1][1], names)
+        self._visit(self._probes[-1][1])
 
-    def _visit_function(self, function: Any, outer_names: frozenset[str]) -> None:
+    def _visit_function(self, function: Any) -> None:
         own = _names(function.__code__)
-        names = outer_names | own
+        self._names |= own
         for name in sorted(own & function.__globals__.keys()):
-            self._entry(function.__globals__, name, names)
+            self._entry(function.__globals__, name)
+        for name in sorted(own & sys.modules.keys() - function.__globals__.keys()):  # imported in the function
+            self._visit(sys.modules[name])
         for cell in function.__closure__ or ():
-            self._probe(lambda cell=cell: _cell(cell), names)  # type: ignore[misc]
-        self._visit((function.__defaults__, function.__kwdefaults__), names)
+            self._probe(functools.partial(_cell, cell))
+        self._visit((function.__defaults__, function.__kwdefaults__))
 
-    def _visit(self, thing: object, names: frozenset[str]) -> None:
-        """`names` are the attributes that the code so far could read."""
-        if isinstance(thing, _PLAIN) or (id(thing), names) in self._seen:
+    def _visit(self, thing: object) -> None:
+        if isinstance(thing, _PLAIN) or id(thing) in self._seen:
             return
-        if not isinstance(thing, tuple):  # tuples are also made here, and their ids reused
-            self._seen.add((id(thing), names))
+        self._seen[id(thing)] = thing
         if isinstance(thing, FunctionType):
             if not _is_library(thing.__globals__.get("__name__", ""), self._home):
-                self._visit_function(thing, names)
+                self._visit_function(thing)
+            self._visit(getattr(thing, "__wrapped__", None))
+        elif isinstance(thing, staticmethod | classmethod):
+            self._visit(thing.__func__)
+        elif isinstance(thing, property):
+            self._visit(thing.fget)
         elif isinstance(thing, MethodType):
-            self._visit((thing.__func__, thing.__self__), names)
+            self._visit((thing.__func__, thing.__self__))
         elif isinstance(thing, tuple):
             for part in thing:
-                self._visit(part, names)
+                self._visit(part)
+            if type(thing) is not tuple:  # a named tuple may have methods
+                self._holders.append((thing, set()))
         elif isinstance(thing, dict):
-            self._probe(thing.__len__, names)
+            self._probe(thing.__len__)
             for key in thing:
-                self._entry(thing, key, names)
-        elif isinstance(thing, list):
-            self._probe(thing.__len__, names)
+                self._entry(thing, key)
+        elif isinstance(thing, list | deque):
+            self._probe(thing.__len__)
             for place in range(len(thing)):
-                self._probe(lambda place=place: thing[place], names)  # type: ignore[misc]
+                self._probe(functools.partial(thing.__getitem__, place))
+        elif isinstance(thing, set | bytearray):
+            self._probe(thing.__repr__)
         elif isinstance(thing, np.ndarray):
-            self._probe(thing.tobytes, names)
+            self._probe(thing.tobytes)
+        elif isinstance(thing, getattr(sys.modules.get("torch"), "Tensor", ())):
+            self._probe(lambda: repr(thing.tolist()))
+        elif isinstance(thing, functools.partial):
+            self._visit((thing.func, thing.args, thing.keywords))
         elif isinstance(thing, ModuleType):
             if not _is_library(thing.__name__, self._home):
-                self._visit_attributes(thing, names)
-        elif not is_internal(type(thing).__module__):
-            self._visit_attributes(thing, names)
+                self._holders.append((thing, set()))
+        elif not is_internal((thing if isinstance(thing, type) else type(thing)).__module__):
+            self._holders.append((thing, set()))
+            self._visit(inspect.getattr_static(thing, "__wrapped__", None))
 
-    def _visit_attributes(self, thing: object, names: frozenset[str]) -> None:
+    def _visit_attributes(self, thing: object, names: set[str]) -> None:
         owners = thing.__mro__ if isinstance(thing, type) else type(thing).__mro__
-        members = [m for owner in owners for name, m in vars(owner).items() if name in names or name == "__call__"]
-        functions = [f for m in members if isinstance(f := getattr(m, "fget", m), FunctionType)]
-        names = names.union(*(_names(function.__code__) for function in functions))
-        self._visit(tuple(functions), names)
-        for name in sorted(names | {"func", "args", "keywords"} if callable(thing) else names):
-            if not name.startswith("__") and inspect.getattr_static(thing, name, _MISSING) is not _MISSING:
-                slot = isinstance(inspect.getattr_static(thing, name), MemberDescriptorType)
-                read = getattr if slot else inspect.getattr_static
-                self._probe(lambda name=name, read=read: read(thing, name, _MISSING), names)  # type: ignore[misc]
+        members = [m for owner in owners for name, m in vars(owner).items() if name in names or name.startswith("__")]
+        self._visit(tuple(m for m in members if isinstance(m, FunctionType | property | staticmethod | classmethod)))
+        for name in sorted(name for name in names if not name.startswith("__")):
+            if (found := inspect.getattr_static(thing, name, _MISSING)) is not _MISSING:
+                read = getattr if isinstance(found, MemberDescriptorType) else inspect.getattr_static
+                self._probe(functools.partial(read, thing, name, _MISSING))
