@@ -1,41 +1,81 @@
 """`wavec gemm`: runs, verifies and times the stream-K GEMM, or shows what it compiles to."""
 
+import json
 from typing import Annotated, Literal
 
 import typer
 
 from wavec.cli.emit import Stage, emit
-from wavec.cli.messages import explained
+from wavec.cli.messages import WRONG, explained, fail
 from wavec.cli.options import HandOffOption, Output, Target, Waves, parse_tile, parse_waves
+from wavec.cli.run import Request, run_gemm
+from wavec.cli.summary import summarize
 from wavec.dtypes import as_dtype
 from wavec.kernels.streamk import GemmConfig
 from wavec.kernels.streamk.config import Schedule
 from wavec.kernels.streamk.plan import compile_gemm
 from wavec.kernels.streamk.problem import Problem, result_dtype
+from wavec.lang.functions import MMA_DTYPES
 from wavec.runtime.threads import thread_count
 from wavec.targets.lookup import find_target
 from wavec.targets.model import Gpu
 
+_DTYPE_NAMES = ", ".join(map(str, MMA_DTYPES))
+
+
+def _problem(m: int, n: int, k: int, dtype: str, out_dtype: str | None) -> Problem:
+    try:
+        kind = as_dtype(dtype)
+        result_dtype(kind)
+    except TypeError:
+        raise TypeError(f"--dtype is {dtype!r}, but takes one of {_DTYPE_NAMES}") from None
+    return Problem(m, n, k, kind, result_dtype(kind, out_dtype, "--out-dtype"))
+
 
 def gemm(
-    m: Annotated[int, typer.Argument(metavar="M")],
-    n: Annotated[int, typer.Argument(metavar="N")],
-    k: Annotated[int, typer.Argument(metavar="K")],
-    dtype: str = "f16",
-    out_dtype: str | None = None,
-    layout: Literal["nn", "nt", "tn", "tt"] = "nt",
+    m: Annotated[int, typer.Argument(metavar="M", help="Rows of A and of the result.")],
+    n: Annotated[int, typer.Argument(metavar="N", help="Columns of B and of the result.")],
+    k: Annotated[int, typer.Argument(metavar="K", help="Columns of A, and rows of B.")],
+    dtype: Annotated[str, typer.Option(metavar="NAME", help=f"Of A and B: {_DTYPE_NAMES}.")] = "f16",
+    out_dtype: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of the result. By default A's, or i32 for i8 and f32 for fp8.")
+    ] = None,
+    layout: Annotated[
+        Literal["nn", "nt", "tn", "tt"], typer.Option(help="For A and B: n is stored row-major, and t transposed.")
+    ] = "nt",
     target: Target = "cpu",
-    tile: str | None = None,
+    tile: Annotated[str | None, typer.Option(metavar="MxNxK", help="Such as 128x256x64.")] = None,
     waves: Waves = None,
-    workgroups: int | None = None,
-    schedule: Schedule | None = None,
+    workgroups: Annotated[int | None, typer.Option(metavar="N", help="How many share the work.")] = None,
+    schedule: Annotated[Schedule | None, typer.Option(help="How they share it.")] = None,
     hand_off: HandOffOption = "write-through",
-    stage: Annotated[Stage, typer.Option("--emit")] = "report",
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Picks the simulator's interleaving of waves.")] = 0,
+    resident: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Workgroups that the simulator runs at once. By default all.")
+    ] = None,
+    compare: Annotated[bool, typer.Option("--compare", help="Time torch too, in turns.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")] = False,
+    stage: Annotated[Stage | None, typer.Option("--emit", help="Give this, and run nothing.")] = None,
     output: Output = None,
 ) -> None:
+    """Run, verify and time a GEMM. What is not given is chosen for the shape and the device.
+
+    A GPU target runs on such a GPU if there is one, and otherwise in the simulator, which verifies and does not time.
+    """
     with explained():
-        problem = Problem(m, n, k, as_dtype(dtype), result_dtype(as_dtype(dtype), out_dtype, "--out-dtype"))
-        config = GemmConfig(parse_tile(tile), workgroups, schedule, parse_waves(waves), hand_off=hand_off)
-        model = find_target(target)
-        units = model.compute_units if isinstance(model, Gpu) else thread_count()
-        emit(compile_gemm(problem, layout, target, units, config), stage, output)
+        problem, model = _problem(m, n, k, dtype, out_dtype), find_target(target)
+        config = GemmConfig(
+            tile=parse_tile(tile), workgroups=workgroups, schedule=schedule, waves=parse_waves(waves), hand_off=hand_off
+        )
+        if stage is not None:
+            if as_json or compare:
+                raise ValueError(f"--emit runs nothing, so {'--json' if as_json else '--compare'} does not apply")
+            units = model.compute_units if isinstance(model, Gpu) else thread_count()
+            emit(compile_gemm(problem, layout, target, units, config), stage, output)
+            return
+        if output is not None:
+            raise ValueError("-o needs --emit, to say what to write")
+        outcome = run_gemm(Request(problem, layout, model, config, compare, seed, resident))
+    typer.echo(json.dumps(outcome) if as_json else summarize(outcome))
+    if not outcome["correct"]:
+        fail(f"the result is wrong: {outcome['mistake']}", WRONG)

@@ -1,0 +1,27 @@
+"""Markdown for the benchmarks' results."""
+
+import importlib.metadata
+import platform
+from collections.abc import Iterable, Sequence
+
+from wavec.runtime.threads import thread_count
+from wavec.targets.cpu import host
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Each row appears as soon as it is measured."""
+
+    def line(cells: Sequence[object]) -> None:
+        texts = (" ".join(str(cell).replace("|", r"\|").split()) for cell in cells)
+        print(f"| {' | '.join(texts)} |", flush=True)
+
+    line(header)
+    print("|---" * len(header) + "|")
+    for row in rows:
+        line(row)
+    print()
+
+
+def print_machine(*packages: str) -> None:
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
+    print(f"{platform.machine()} with {host().name}, {thread_count()} threads; {versions}.\n", flush=True)

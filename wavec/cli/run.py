@@ -1,0 +1,136 @@
+"""Runs one GEMM where its target says, and gives the outcome as the object that `--json` prints."""
+
+import statistics
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from wavec.bench.timing import interleave, speed_ratios
+from wavec.bench.trial import Trial
+from wavec.cli.messages import note
+from wavec.kernels.streamk import GemmConfig
+from wavec.kernels.streamk.plan import compile_gemm, plan_gemm
+from wavec.kernels.streamk.problem import Problem
+from wavec.runtime.devices import Device, find_device
+from wavec.runtime.hip import find_gpu
+from wavec.runtime.simulated import simulate
+from wavec.targets.cpu import host
+from wavec.targets.model import Gpu, Target
+
+_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Request:
+    problem: Problem
+    layout: str
+    target: Target
+    config: GemmConfig
+    compare: bool
+    seed: int
+    resident: int | None
+
+
+def _settings(request: Request, device: Device) -> dict[str, Any]:
+    """Also refuses a config that cannot work, before any data is made."""
+    problem, target, units = request.problem, device.target, device.compute_units
+    plan = plan_gemm(problem, target, units, request.config)
+    compile_gemm(problem, request.layout, target.name, units, request.config)
+    return {
+        "m": problem.m,
+        "n": problem.n,
+        "k": problem.k,
+        "dtype": problem.dtype.name,
+        "out_dtype": problem.out_dtype.name,
+        "layout": request.layout,
+        "target": target.name,
+        "ran_on": device.name,
+        "compute_units": units,
+        "tile": plan.tile,
+        "workgroups": plan.workgroups,
+        "schedule": plan.schedule,
+        "workspace_bytes": plan.workspace_bytes,
+    }
+
+
+def _verdict(mistake: str | None) -> dict[str, Any]:
+    return {"correct": True} if mistake is None else {"correct": False, "mistake": mistake}
+
+
+def _timed(request: Request, location: str) -> dict[str, Any]:
+    if request.compare:
+        import torch  # noqa: F401  (its thread count is ours too, so it must be there before the plan is made)
+    settings, problem = _settings(request, find_device(location)), request.problem
+    trial = Trial(problem, request.layout, request.config, location if request.compare or location != "cpu" else None)
+    outcome = settings | _verdict(trial.mistake())
+    if not outcome["correct"]:
+        return outcome
+
+    def speed(rounds: list[float]) -> dict[str, float]:
+        median = statistics.median(rounds)
+        return {"seconds": median, "gflops": 2 * problem.m * problem.n * problem.k / median / 1e9}
+
+    peers = dict([trial.torch_peer()]) if request.compare else {}
+    seconds = interleave({"wavec": trial.launch, **peers}, _ROUNDS, trial.wait)
+    outcome |= speed(seconds["wavec"])
+    for name in peers:
+        ratio, _, _ = speed_ratios(seconds["wavec"], seconds[name])
+        outcome["peer"] = {"name": name, **speed(seconds[name]), "speed_ratio": ratio}
+    return outcome
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[float, int], None]]:
+    """A bar on a terminal, and elsewhere a line for each quarter."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task("simulating", total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        return
+    shown = 0
+
+    def show(done: float, total: int) -> None:
+        nonlocal shown
+        if (quarter := int(4 * done / total)) > shown:
+            shown = quarter
+            note(f"simulating: {done / total:.0%} of {total} workgroups")
+
+    yield show
+
+
+def _simulated(request: Request) -> dict[str, Any]:
+    from wavec.simulator import Fault
+
+    name = request.target.name
+    if request.compare:
+        raise ValueError(f"--compare needs a real {name}. There is none here, and the simulator gives no timings.")
+    with _progress() as progress, simulate(name, request.seed, request.resident, progress=progress) as simulation:
+        settings = _settings(request, simulation)
+        trial = Trial(request.problem, request.layout, request.config)
+        note(f"There is no {name} here, so its assembly runs in the simulator.")
+        try:
+            outcome = settings | _verdict(trial.mistake(launches=1))
+        except Fault as fault:
+            return settings | _verdict(str(fault))
+    for report in simulation.reports:
+        outcome["counts"] = {
+            "instructions": dict(report.instructions),
+            "global_bytes": dict(report.global_bytes),
+            "lds_conflict_cycles": report.lds_conflict_cycles,
+        }
+    return outcome
+
+
+def run_gemm(request: Request) -> dict[str, Any]:
+    target = request.target
+    if isinstance(target, Gpu):
+        location = find_gpu(target.name)
+        return _timed(request, location) if location else _simulated(request)
+    if target is not host():
+        raise ValueError(f"this CPU runs {host().name} code, not {target.name}. Use `--target cpu`, or add `--emit`.")
+    return _timed(request, "cpu")
