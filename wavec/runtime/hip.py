@@ -5,6 +5,7 @@ IREE returns once the kernel is in that stream, so a launch is ordered like any 
 
 import functools
 import os
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +13,16 @@ import iree.runtime as runtime
 
 from wavec.errors import ConfigError
 from wavec.runtime.dlpack import rocm_capsule
-from wavec.runtime.program import Dispatch
+from wavec.runtime.program import Dispatch, Program
 from wavec.targets.amdgpu import GPUS
 from wavec.targets.model import Gpu
 
 _DRIVER_FILES = ("/dev/kfd", "/dev/dxg")  # on Linux, and under WSL
 _ELSEWHERE = f"Use one of the AMD GPUs {', '.join(GPUS)} with a ROCm build of torch, or move the arguments to the CPU."
+
+# By queue. turbine would open one for each thread too, and each holds 128 MiB of pinned memory until exit.
+_bridges: dict[tuple[int, int], Any] = {}
+_opening = threading.Lock()
 
 
 def _architecture(properties: Any) -> str:
@@ -37,13 +42,13 @@ def find_gpu(target: str | None = None) -> str | None:
 
 
 def _open(device: Any) -> Any:
-    """turbine keeps one IREE device for each thread, GPU and stream."""
+    """An IREE device on the current stream of a torch device."""
     from iree.turbine.runtime.device import lookup_device_from_torch
 
     remedy = "If libamdhip64.so was not found, add the folder of the one that torch uses to LD_LIBRARY_PATH."
     try:
         bridge = lookup_device_from_torch(device)
-    except (RuntimeError, OSError) as error:
+    except (RuntimeError, ValueError, OSError) as error:
         raise ConfigError(f"IREE's HIP driver cannot open {device}: {error}", remedy) from error
     if bridge is None:
         raise ConfigError(f"IREE's HIP driver sees no GPU with the UUID of {device}", "Check that both use one ROCm.")
@@ -63,13 +68,20 @@ class HipDevice:
 
         return self.device.index, torch.cuda.current_stream(self.device).cuda_stream
 
+    def _load(self, queue: tuple[int, int], program: Program) -> Any:
+        vmfb = program.file("vmfb")
+        with _opening:
+            if queue not in _bridges:
+                _bridges[queue] = _open(self.device)
+        bridge = _bridges[queue]
+        module = runtime.VmModule.copy_buffer(bridge.vm_instance, vmfb)
+        context = runtime.VmContext(bridge.vm_instance, [bridge.create_hal_module(), module])
+        # The first to load stays, since its kernel may be running.
+        return program.loaded.setdefault(queue, (bridge, context, module.lookup_function("main")))
+
     def run(self, dispatch: Dispatch) -> None:
-        bridge, program = _open(self.device), dispatch.program
-        if bridge not in program.loaded:
-            module = runtime.VmModule.copy_buffer(bridge.vm_instance, program.file("vmfb"))
-            context = runtime.VmContext(bridge.vm_instance, [bridge.create_hal_module(), module])
-            program.loaded[bridge] = context, module.lookup_function("main")
-        context, main = program.loaded[bridge]
+        queue, program = self.queue, dispatch.program
+        bridge, context, main = program.loaded.get(queue) or self._load(queue, program)
         sizes = [buffer.high - buffer.base for buffer in dispatch.buffers]
         arguments = runtime.VmVariantList(2 * len(sizes) + len(dispatch.constants) + 3)
         # A binding is a range of bytes, not a tensor. turbine's own import would also make the default stream wait.
