@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import wavec as wv
 from wavec import testing
+from wavec.runtime.hip import find_gpu, hip_device
 
 GPUS = ("gfx90a", "gfx942", "gfx950")
 
@@ -63,19 +64,7 @@ class Backend:
         return placement
 
 
-def _real_gpu():
-    """The target of the ROCm GPU that torch sees, if any. Without the driver, importing torch is not worth its time."""
-    if not os.path.exists("/dev/kfd") and not os.path.exists("/dev/dxg"):
-        return None
-    import torch
-
-    if not (torch.version.hip and torch.cuda.is_available()):
-        return None
-    target = torch.cuda.get_device_properties(0).gcnArchName.partition(":")[0]
-    return target if target in GPUS else None
-
-
-REAL_GPU = _real_gpu()
+REAL_GPU = find_gpu()  # a torch device, or None
 _HARDWARE = ["gpu"] if REAL_GPU else []
 
 
@@ -84,7 +73,7 @@ def _running_on(name):
     if name == "cpu":
         yield Backend("cpu", "cpu")
     elif name == "gpu":
-        yield Backend("gpu", REAL_GPU, "cuda")
+        yield Backend("gpu", hip_device(REAL_GPU).target.name, REAL_GPU)
     else:
         with wv.simulate(name) as simulation:
             yield Backend("simulator", name, None, simulation)

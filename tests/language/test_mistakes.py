@@ -166,7 +166,7 @@ def python_counter(flags):
     turns = 0
     for _ in wv.iterate(K):  # here
         wv.write(1, flags[turns])
-        turns += 1
+        turns += 1  # noqa: SIM113
 
 
 @mistake(r"`COUNTS\['turns'\]` is rebound")

@@ -7,6 +7,7 @@ new FORMAT and a migration from the old one.
 import importlib.metadata
 import json
 import os
+import platform
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,12 @@ from wavec.ir.core import Parameter
 from wavec.ir.signature import BoundsCheck, Signature, Variant
 from wavec.layout.facts import ArgumentClass, Reach
 from wavec.layout.memory import Layout
+from wavec.runtime.binding import SAVE_ANOTHER, SavedSignature
 from wavec.runtime.files import read_archive, write_archive
 from wavec.runtime.launcher import Launcher
 from wavec.runtime.program import Program
 from wavec.runtime.report import Report, read_report
+from wavec.targets.cpu import AVX2, AVX512, host
 from wavec.targets.lookup import find_target
 from wavec.targets.model import Gpu, Target
 from wavec.terms import OPERATORS, Apply, Term
@@ -117,32 +120,22 @@ def save_artifact(path: Path, signature: Signature, target: Target, program: Pro
     write_archive(path, {"manifest.json": json.dumps(manifest, indent=1).encode(), **files})
 
 
-def _misfit(compiled: ArgumentClass, given: ArgumentClass) -> str | None:
-    """What an argument lacks for code that was compiled for another class."""
-    if compiled.packed and not given.packed:
-        return "be contiguous"
-    if (
-        compiled.unit_axis is not None
-        and compiled.unit_axis != given.unit_axis
-        and not (
-            compiled.packed
-            and given.packed
-            and given.unit_axis is not None
-            and compiled.unit_axis > given.unit_axis
-            and not compiled.aligned
-        )
-    ):
-        return f"have a stride of 1 in dimension {compiled.unit_axis}"
-    if compiled.aligned and not given.aligned:
-        return "have its address, strides and row length aligned to 16 bytes"
-    return "span less than 2 GiB, with no negative stride" if compiled.reach < given.reach else None
+def _runnable(target: Target) -> Target:
+    """A processor with AVX-512 also runs AVX2 code."""
+    return (
+        AVX512 if target is AVX2 and platform.machine().lower() in ("x86_64", "amd64") and host() is AVX512 else target
+    )
 
 
 class SavedKernel:
     """A kernel from `wavec.load`. It launches on any arguments of the class that it was compiled for."""
 
     def __init__(self, manifest: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
-        signature = Signature(
+        classes = tuple(
+            ArgumentClass(each["packed"], each["unit_axis"], each["aligned"], Reach[each["reach"]])
+            for each in manifest["classes"]
+        )
+        signature = SavedSignature(
             manifest["name"],
             tuple(map(_parameter, manifest["parameters"])),
             frozenset(manifest["written"]),
@@ -152,10 +145,7 @@ class SavedKernel:
             tuple(manifest["symbols"]),
             tuple(map(_check, manifest["checks"])),
             None,
-        )
-        classes = tuple(
-            ArgumentClass(each["packed"], each["unit_axis"], each["aligned"], Reach[each["reach"]])
-            for each in manifest["classes"]
+            classes,
         )
         variant = Variant(classes, tuple(manifest["storages"][memory.name] for memory in signature.memories))
         abi = Abi(
@@ -168,17 +158,13 @@ class SavedKernel:
         self._program = Program(
             variant, abi, manifest["threads"], manifest["scratch_bytes"], tuple(manifest["notes"]), code.__getitem__
         )
-        self._launcher = Launcher(signature, target, self._program_for)
+        self._launcher = Launcher(signature, _runnable(target), self._program_for)
 
     def _program_for(self, given: Variant) -> Program:
-        signature, compiled = self._launcher.signature, self._program.variant
-        remedy = "Pass such an argument, or save a kernel from `compile(..., arguments=...)` with one like this."
-        for memory, kind, other in zip(signature.memories, compiled.classes, given.classes, strict=True):
-            if need := _misfit(kind, other):
-                raise LayoutError(f"the saved kernel `{signature.name}` needs `{memory.name}` to {need}", remedy)
-        if given.storages != compiled.storages:
+        if given.storages != self._program.variant.storages:
+            name = self._launcher.signature.name
             raise LayoutError(
-                f"the saved kernel `{signature.name}` was compiled for arguments that overlap differently", remedy
+                f"the saved kernel `{name}` was compiled for arguments that overlap differently", SAVE_ANOTHER
             )
         return self._program
 
@@ -197,7 +183,7 @@ def load(path: str | os.PathLike[str]) -> SavedKernel:
         manifest = json.loads(files["manifest.json"])
         if manifest["format"] <= FORMAT:
             return SavedKernel(manifest, files)
-    except (ValueError, KeyError, TypeError, KernelError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, KernelError) as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is not a saved wavec kernel, or is damaged: {problem}") from None
     raise ValueError(f"{path} has format {manifest['format']}, but this wavec reads up to {FORMAT}. Upgrade wavec.")

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from wavec.errors import ConfigError, LayoutError
+from wavec.expressions import MAX_SYMBOL
 from wavec.ir.core import Parameter
 from wavec.ir.signature import BoundsCheck, Signature, stride_name
 from wavec.layout.facts import ArgumentClass
 from wavec.layout.memory import packed_strides
 from wavec.layout.overlap import overlaps_itself, span
 from wavec.runtime.arrays import Array
-from wavec.runtime.classify import Geometry, classify, declared_geometry, is_packed
-from wavec.expressions import MAX_SYMBOL
+from wavec.runtime.classify import Geometry, classify, declared_geometry, is_packed, unmet_need
 from wavec.terms import Term, evaluate, show, show_all, symbols_in
 
 
@@ -25,6 +25,16 @@ class Binding:
     starts: tuple[int, ...]  # of each memory's first element
     spans: tuple[tuple[int, int], ...]
     workgroups: int
+
+
+@dataclass(frozen=True, eq=False)
+class SavedSignature(Signature):
+    """Of a kernel whose code exists only for these classes of its memories."""
+
+    classes: tuple[ArgumentClass, ...]
+
+
+SAVE_ANOTHER = "Pass such arguments, or save a kernel from `compile(..., arguments=...)` with some like these."
 
 
 def _stated_shape(parameter: Parameter, array: Array) -> tuple[Term, ...] | None:
@@ -63,10 +73,13 @@ def _bind_symbols(signature: Signature, arrays: Sequence[Array], given: Mapping[
                 (parameter.name, array.shape, term, extent) for term, extent in zip(shape, array.shape, strict=True)
             ]
     equations.sort(key=lambda equation: not isinstance(equation[2], str))
-    for name, _, term, extent in equations * 2:
-        unknown = list(symbols_in(term) - values.keys())
-        if len(unknown) == 1 and (value := _solve(term, unknown[0], extent, values)) is not None:
-            values[unknown[0]], origins[unknown[0]] = max(value, 0), f"`{name}`"
+    known = -1
+    while known < len(values):  # one symbol's value may let another equation be solved
+        known = len(values)
+        for name, _, term, extent in equations:
+            unknown = list(symbols_in(term) - values.keys())
+            if len(unknown) == 1 and (value := _solve(term, unknown[0], extent, values)) is not None:
+                values[unknown[0]], origins[unknown[0]] = max(value, 0), f"`{name}`"
     for name in signature.symbols:
         if name not in values:
             raise ConfigError(
@@ -93,8 +106,8 @@ def check_layout(parameter: Parameter, geometry: Geometry, written: bool) -> Non
         raise LayoutError(f"`{parameter.name}` has shape {geometry.shape}, but an extent is from 0 to {MAX_SYMBOL}")
     if written and overlaps_itself(geometry.shape, geometry.strides):
         raise LayoutError(
-            f"`{parameter.name}` is written, but overlaps itself: shape {geometry.shape} with strides {geometry.strides} "
-            "puts two elements in one place",
+            f"`{parameter.name}` is written, but overlaps itself: shape {geometry.shape} "
+            f"with strides {geometry.strides} puts two elements in one place",
             "Give it strides that keep its elements apart.",
         )
 
@@ -103,7 +116,8 @@ def _geometry(parameter: Parameter, array: Array, values: Mapping[str, int]) -> 
     if parameter.layout is None:
         return Geometry(array.shape, array.strides)
     geometry = declared_geometry(parameter, values)
-    if geometry == Geometry(array.shape, array.strides):
+    strides = zip(geometry.shape, geometry.strides, array.strides, strict=True)
+    if (geometry.shape, geometry.offset) == (array.shape, 0) and all(n <= 1 or a == b for n, a, b in strides):
         return geometry
     if not is_packed(array.shape, array.strides):
         raise LayoutError(
@@ -113,8 +127,9 @@ def _geometry(parameter: Parameter, array: Array, values: Mapping[str, int]) -> 
     low, high = (end + geometry.offset for end in span(geometry.shape, geometry.strides))
     if low < high and not (low >= 0 and high <= math.prod(array.shape)):
         raise LayoutError(
-            f"`{parameter.name}` has {math.prod(array.shape)} elements, but its MemoryLayout, with shape {geometry.shape}, "
-            f"strides {geometry.strides} and offset {geometry.offset}, covers elements {low} to {high - 1}",
+            f"`{parameter.name}` has {math.prod(array.shape)} elements, but its MemoryLayout, "
+            f"with shape {geometry.shape}, strides {geometry.strides} and offset {geometry.offset}, "
+            f"covers elements {low} to {high - 1}",
             "Pass a buffer that holds the whole layout.",
         )
     return geometry
@@ -149,19 +164,28 @@ def bind(
         if parameter.name in signature.written and not array.writable:
             raise ValueError(f"`{parameter.name}` is read-only, but the kernel writes it")
     values = _bind_symbols(signature, arrays, given)
-    classes, starts, spans = [], [], []
+    workgroups = math.prod(max(evaluate(axis, values), 0) for axis in signature.grid)
+    classes: list[ArgumentClass] = []
+    starts, spans = [], []
     for parameter, array in zip(signature.memories, arrays, strict=True):
         geometry, itemsize = _geometry(parameter, array, values), parameter.dtype.bytes
         check_layout(parameter, geometry, parameter.name in signature.written)
         symbolic = tuple(evaluate(extent, values) for extent in parameter.shape or ())
         if min(symbolic, default=0) < 0:
             raise LayoutError(f"`{parameter.name}` has the symbolic shape {symbolic}, with a negative extent")
-        classes.append(classify(parameter, geometry, array.address, values, signature.tiles, on_gpu))
+        argument = (parameter, geometry, array.address, values, signature.tiles, on_gpu)
+        if isinstance(signature, SavedSignature):
+            classes.append(signature.classes[len(classes)])
+            if workgroups and (need := unmet_need(classes[-1], *argument)):
+                raise LayoutError(
+                    f"the saved kernel `{signature.name}` needs `{parameter.name}` to {need}", SAVE_ANOTHER
+                )
+        else:
+            classes.append(classify(*argument))
         low, high = span(geometry.shape, geometry.strides)
         starts.append(geometry.offset * itemsize)
         spans.append((starts[-1] + low * itemsize, starts[-1] + high * itemsize))
         values.update({stride_name(parameter.name, axis): stride for axis, stride in enumerate(geometry.strides)})
-    workgroups = math.prod(max(evaluate(axis, values), 0) for axis in signature.grid)
     if workgroups:
         check_bounds(signature.checks, {**values, **scalars})
     return Binding(values, tuple(classes), tuple(starts), tuple(spans), workgroups)

@@ -1,7 +1,10 @@
 """A kernel with its target and config chosen. It compiles a program for each class of arguments that it meets."""
 
 import functools
+import inspect
+import itertools
 import json
+import traceback
 import warnings
 from collections.abc import Mapping
 
@@ -21,6 +24,13 @@ from wavec.runtime.launcher import Launcher
 from wavec.runtime.program import Program
 from wavec.runtime.report import PerformanceWarning, performance_warnings
 from wavec.targets.model import Gpu, Target
+
+
+def _warn(message: str) -> None:
+    """Points at the first line outside wavec, its shipped kernels included."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    inside = itertools.takewhile(lambda module: module.partition(".")[0] == "wavec", modules)
+    warnings.warn(message, PerformanceWarning, stacklevel=len(list(inside)) + 1)
 
 
 class Specialization:
@@ -78,7 +88,7 @@ class Specialization:
             lambda kind: first.get(kind) or files(True)[kind],
         )
         for message in performance_warnings(program, self.target):
-            warnings.warn(f"`{self.kernel.name}` on {self.target.name}: {message}", PerformanceWarning, stacklevel=1)
+            _warn(f"`{self.kernel.name}` on {self.target.name}: {message}")
         return program
 
     def program(self, variant: Variant) -> Program:

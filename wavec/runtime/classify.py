@@ -53,6 +53,29 @@ def _reach(parameter: Parameter, geometry: Geometry, tiles: Mapping[str, int]) -
     return Reach.NONE
 
 
+def _unit_axis(parameter: Parameter, geometry: Geometry, on_gpu: bool) -> int | None:
+    """Any stride suits an axis of extent 1, so such an argument can join a class that has been compiled already."""
+    shape, strides, last = geometry.shape, geometry.strides, len(geometry.shape) - 1
+    units = [axis for axis, extent in enumerate(shape) if strides[axis] == 1 and extent > 1]
+    if parameter.layout is not None:
+        return (units or [axis for axis, stride in enumerate(strides) if stride == 1] or [None])[-1]
+    # A GPU loads a packed column widely only if it knows it for one.
+    if shape and (0 in shape or (not on_gpu and is_packed(shape, strides))):
+        return last
+    return (units or [axis for axis, extent in enumerate(shape) if extent == 1] or [None])[-1]
+
+
+def _is_aligned(
+    parameter: Parameter, geometry: Geometry, address: int, values: Mapping[str, int], unit_axis: int | None
+) -> bool:
+    shape, itemsize = geometry.shape, parameter.dtype.bytes
+    sizes = [stride for axis, stride in enumerate(geometry.strides) if axis != unit_axis and shape[axis] > 1]
+    if unit_axis is not None:
+        sizes.append(min(shape[unit_axis], evaluate((parameter.shape or ())[unit_axis], values)))
+    start = address + geometry.offset * itemsize
+    return 0 in shape or math.gcd(start, *(size * itemsize for size in sizes)) % ALIGNMENT == 0
+
+
 def classify(
     parameter: Parameter,
     geometry: Geometry,
@@ -62,19 +85,36 @@ def classify(
     on_gpu: bool,
 ) -> ArgumentClass:
     """A CPU's code is the same for every alignment and span, so there those are no part of the class."""
-    shape, strides, itemsize = geometry.shape, geometry.strides, parameter.dtype.bytes
-    packed = parameter.layout is not None or is_packed(shape, strides)
-    units = [axis for axis in range(len(shape)) if strides[axis] == 1 and shape[axis] > 1]
-    unit_axis = units[-1] if units else None
-    if shape and (0 in shape or math.prod(shape) == 1):
-        unit_axis = len(shape) - 1 if parameter.layout is None or strides[-1] == 1 else None
+    packed = parameter.layout is not None or is_packed(geometry.shape, geometry.strides)
+    unit_axis = _unit_axis(parameter, geometry, on_gpu)
     if not on_gpu:
         return ArgumentClass(packed, unit_axis)
-    sizes = [stride for axis, stride in enumerate(strides) if axis != unit_axis and shape[axis] > 1]
-    if unit_axis is not None:
-        sizes.append(min(shape[unit_axis], evaluate((parameter.shape or ())[unit_axis], values)))
-    aligned = math.gcd(address + geometry.offset * itemsize, *(size * itemsize for size in sizes)) % ALIGNMENT == 0
+    aligned = _is_aligned(parameter, geometry, address, values, unit_axis)
     return ArgumentClass(packed, unit_axis, aligned, _reach(parameter, geometry, tiles))
+
+
+def unmet_need(
+    required: ArgumentClass,
+    parameter: Parameter,
+    geometry: Geometry,
+    address: int,
+    values: Mapping[str, int],
+    tiles: Mapping[str, int],
+    on_gpu: bool,
+) -> str | None:
+    """What code for a class assumes that is not true of an argument. One argument may meet several classes."""
+    shape, strides, axis = geometry.shape, geometry.strides, required.unit_axis
+    if 0 in shape:
+        return None
+    if required.packed and parameter.layout is None and not is_packed(shape, strides):
+        return "be contiguous"
+    if axis is not None and shape[axis] > 1 and strides[axis] != 1:
+        return f"have a stride of 1 in dimension {axis}"
+    if on_gpu and required.aligned and not _is_aligned(parameter, geometry, address, values, axis):
+        return f"have its address, strides and row length aligned to {ALIGNMENT} bytes"
+    if on_gpu and required.reach < _reach(parameter, geometry, tiles):
+        return f"span less than 2 GiB{' in each tile' * (required.reach == Reach.TILE)}, with no negative stride"
+    return None
 
 
 def typical_variant(signature: Signature, on_gpu: bool) -> Variant:
@@ -93,7 +133,7 @@ def share_storages(spans: Sequence[tuple[int, int]], written: Sequence[bool]) ->
     for place, (low, high) in enumerate(spans):
         if written[place]:
             for other, (other_low, other_high) in enumerate(spans):
-                if low < other_high and other_low < high and storages[other] != storages[place]:
+                if max(low, other_low) < min(high, other_high) and storages[other] != storages[place]:
                     old, merged = storages[other], True
                     storages = [storages[place] if storage == old else storage for storage in storages]
     if not merged:

@@ -32,10 +32,11 @@ def write_archive(path: Path, files: Mapping[str, bytes]) -> None:
 
 def read_archive(path: Path) -> dict[str, bytes]:
     """Raises ValueError if the file is no zip archive, or is damaged."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > _MAX_ARCHIVE_BYTES:
-                raise ValueError(f"it unpacks to more than {_MAX_ARCHIVE_BYTES >> 20} MiB")
-            return {name: archive.read(name) for name in archive.namelist()}
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise ValueError(str(error)) from None
+    with path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if sum(entry.file_size for entry in archive.infolist()) > _MAX_ARCHIVE_BYTES:
+                    raise ValueError(f"it unpacks to more than {_MAX_ARCHIVE_BYTES >> 20} MiB")
+                return {name: archive.read(name) for name in archive.namelist()}
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+            raise ValueError(str(error)) from None

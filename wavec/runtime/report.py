@@ -44,8 +44,8 @@ class Report:
         if not self.vector_registers:
             return f"{self.target}: {self.scratch_bytes} bytes of scratch a thread"
         lines = [
-            f"{self.target}: {self.waves} waves, {self.vector_registers} vector and {self.scalar_registers} scalar registers, "
-            f"{self.spilled_registers} spilled, {self.scratch_bytes} bytes of LDS",
+            f"{self.target}: {self.waves} waves, {self.vector_registers} vector and {self.scalar_registers} "
+            f"scalar registers, {self.spilled_registers} spilled, {self.scratch_bytes} bytes of LDS",
             f"occupancy: {self.workgroups_per_unit} workgroups a compute unit",
         ]
         if self.loop:

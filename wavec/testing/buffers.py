@@ -102,7 +102,8 @@ class Placed:
         # A boolean's byte is read as a number, so that anything but 0 and 1 is wrong.
         found = widen(bits if dtype.kind == "bool" else bits.view(dtype.numpy))
         slack = np.where(np.isfinite(values), tolerance, 0)
-        low, high = (np.asarray(end) for end in (values - slack, values + slack))
+        with np.errstate(invalid="ignore"):  # signalling NaNs
+            low, high = (np.asarray(end) for end in (values - slack, values + slack))
         if dtype.is_float:
             rounded = round_to(values, dtype)
             low, high = widen(round_to(low, dtype)), widen(round_to(high, dtype))
