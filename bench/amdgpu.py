@@ -1,0 +1,94 @@
+"""Compares wavec's AMDGPU code and compile time with Triton's and IREE's. It needs Triton, and no GPU."""
+
+import argparse
+import importlib.util
+import os
+import statistics
+import sys
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+
+import wavec as wv
+from wavec.bench.compile_time import compile_times
+from wavec.bench.k_loop import k_loop
+from wavec.bench.rivals import Case, Run, run_iree, run_triton, run_wavec
+from wavec.bench.tables import WRONG, print_machine, print_table
+
+_CASES = (
+    Case("gfx942", (128, 128, 64), 4),
+    Case("gfx942", (128, 256, 64), 8),
+    Case("gfx942", (256, 256, 64), 8),
+    Case("gfx950", (256, 256, 64), 8),
+)
+_FIGURES = ("overhead", "cover", "spills", "bank conflicts")
+_COMPILE_ROUNDS = 3
+
+
+def figures(run: Run) -> list[str]:
+    if not run.exact:
+        return [WRONG] * len(_FIGURES)
+    loop = k_loop(run.asm)
+    return [f"{loop.overhead:.2f}", f"{loop.cover:.2f}", str(loop.spills), f"{loop.conflicts(run.report):.2f}"]
+
+
+def _peers() -> Iterator[list[object]]:
+    for case in _CASES:
+        runs = {
+            "wavec stream-K": run_wavec(case),
+            "IREE matmul, static shape": run_iree(case),
+            "Triton matmul": run_triton(case, streamk=False),
+            "Triton stream-K": run_triton(case, streamk=True),
+        }
+        ours = runs["wavec stream-K"]
+        for name, run in runs.items():
+            ratio = k_loop(run.asm).overhead / k_loop(ours.asm).overhead
+            yield [case, name, *figures(run), f"{ratio:.2f}" if run.exact and ours.exact else ""]
+
+
+def _variants() -> Iterator[list[object]]:
+    cases = [Case("gfx90a", (128, 256, 64), 8), Case("gfx942", (16, 128, 64), 4)]
+    for base, fp8 in ((_CASES[1], wv.f8e4m3fnuz), (_CASES[3], wv.f8e4m3fn)):
+        cases += [replace(base, layout=layout) for layout in ("nn", "tn", "tt")]
+        for dtype in (wv.bf16, wv.f32, wv.f64, wv.i8, fp8):
+            rows, columns = (128, 128) if dtype is wv.f64 else base.tile[:2]  # its accumulators take twice the room
+            cases.append(replace(base, dtype=dtype, tile=(rows, columns, 128 // dtype.bytes)))
+    for case in cases:
+        yield [case, case.dtype, case.layout, *figures(run_wavec(case))]
+
+
+def _compile_times() -> Iterator[list[object]]:
+    for case in _CASES:
+        rounds = [(compile_times("wavec", case), compile_times("triton", case)) for _ in range(_COMPILE_ROUNDS)]
+        row: list[object] = [case]
+        for field in ("later", "first"):
+            ours, theirs = (statistics.median(getattr(pair[side], field) for pair in rounds) for side in (0, 1))
+            row += [f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}"]
+        yield row
+
+
+_TABLES = {
+    "peers": (("Config", "Kernel", *_FIGURES, "overhead over wavec's"), _peers),
+    "variants": (("Config", "dtype", "Layout", *_FIGURES), _variants),
+    "compile": (
+        ("Config", "wavec, s", "Triton, s", "Ratio", "wavec first, s", "Triton first, s", "Ratio"),
+        _compile_times,
+    ),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=_TABLES, help="print one table")
+    only = parser.parse_args().only
+    if importlib.util.find_spec("triton") is None:
+        sys.exit("This benchmark needs Triton: pip install triton")
+    os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # its default, about which it warns unless it is set
+    warnings.simplefilter("ignore", wv.PerformanceWarning)  # the tables show spills
+    print_machine("iree-base-compiler", "triton")
+    right = [print_table(header, rows()) for name, (header, rows) in _TABLES.items() if only in (None, name)]
+    sys.exit(not all(right))
+
+
+if __name__ == "__main__":
+    main()
