@@ -21,13 +21,12 @@ def _product(
     last: tl.tensor,
     BK: tl.constexpr,
 ) -> tl.tensor:
-    depths = first * BK + tl.arange(0, BK)
-    left, right = a + rows[:, None] * k + depths[None, :], b + columns[None, :] * k + depths[:, None]
+    depths = tl.arange(0, BK)
+    left, right = rows[:, None] * k + depths[None, :], columns[None, :] * k + depths[:, None]
     total = tl.zeros((rows.shape[0], columns.shape[0]), tl.float32)
-    for _ in range(first, last):
-        total = tl.dot(tl.load(left), tl.load(right), total)
-        left += BK
-        right += BK
+    for step in range(first, last):
+        # Advancing the base gives a leaner loop than advancing a tile of pointers, as Triton's tutorial does.
+        total = tl.dot(tl.load(a + step * BK + left), tl.load(b + step * BK + right), total)
     return total
 
 
