@@ -23,7 +23,7 @@ def _whole_numbers(dtype: DType) -> int:
     return 1 << (int(ml_dtypes.finfo(dtype.numpy).nmant) + 1 if dtype.is_float else dtype.bits - 1)
 
 
-def exact_operands(problem: Problem) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def exact_operands(problem: Problem) -> tuple[NDArray[Any], NDArray[Any]]:
     """Random A and B with as many digits as leave every partial sum exact in the accumulator, in any order.
 
     So there is one right result at any K, with no tolerance, and sums that were kept less precisely miss it.
