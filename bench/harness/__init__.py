@@ -1,0 +1,1 @@
+"""Compares the configs of a GEMM kernel over a list of shapes."""

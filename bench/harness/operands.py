@@ -1,0 +1,53 @@
+"""The data that every config and peer of one shape works on, and the check of a config's result."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import psutil
+
+from wavec.bench.harness.shape import Shape
+from wavec.bench.trial import exact_operands
+from wavec.testing import Placement, place, poisoned
+
+Launch = Callable[[Any, Any, Any], object]  # given A as M x K, B as K x N, and the result
+
+_OPERAND_COST, _RESULT_COST = 32, 64  # bytes an element, at the peak of making and checking them
+
+
+class Operands:
+    """Tensors on a torch device, whose product has one right value in any order of summation."""
+
+    def __init__(self, shape: Shape, device: str = "cpu") -> None:
+        m, n, k, dtype, out_dtype = shape.problem
+        needed, free = _OPERAND_COST * (m + n) * k + _RESULT_COST * m * n, psutil.virtual_memory().available
+        if needed > free:
+            raise MemoryError(f"checking it takes about {needed / 1e9:,.1f} GB, and {free / 1e9:.1f} GB are free")
+        self.shape, self.device = shape, device
+        values = exact_operands(shape.problem)
+        self._product = (values[0] @ values[1]).astype(np.float64 if dtype.is_float else np.int64, copy=False)
+
+        def placed(which: int, numbers: Any) -> Any:
+            placement = Placement(order="F" if shape.layout[which] == "t" else "C")
+            return place(numbers.astype(dtype.numpy), placement, device=device).array
+
+        self.a, self.b = placed(0, values[0]), placed(1, values[1])
+        self._negated = (placed(0, -values[0]), self.b) if m <= n else (self.a, placed(1, -values[1]))
+        self.out = poisoned((m, n), out_dtype, device=device).array
+
+    def mistake(self, launch: Launch) -> str | None:
+        """What is wrong in two launches. The product changes sign, so nothing left over from the first can pass."""
+        for which, sign, (a, b) in (("first", 1, (self.a, self.b)), ("repeat", -1, self._negated)):
+            result = poisoned(self._product.shape, self.shape.problem.out_dtype, device=self.device)
+            launch(a, b, result.array)
+            try:
+                result.check(sign * self._product)
+            except AssertionError as error:
+                return f"on the {which} launch, {error}"
+        return None
+
+    def wait(self) -> None:
+        if self.device != "cpu":
+            import torch
+
+            torch.cuda.synchronize(self.device)

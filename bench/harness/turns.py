@@ -1,0 +1,66 @@
+"""Times many rivals in short turns, so that a machine's drift falls on all of them alike."""
+
+import contextlib
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
+
+import threadpoolctl
+
+from wavec.runtime.threads import thread_count
+
+Key = TypeVar("Key")
+
+_TURN_SECONDS = 0.04
+_BATCHES = 5  # of calls in a turn, whose median is the turn's time
+_NAP_SECONDS, _MOST_NAPS = 0.01, 40
+
+
+@contextlib.contextmanager
+def same_threads() -> Iterator[int]:
+    """Gives torch and NumPy as many threads as wavec uses."""
+    import torch
+
+    before, threads = torch.get_num_threads(), thread_count()
+    torch.set_num_threads(threads)
+    try:
+        with threadpoolctl.threadpool_limits(threads, user_api="blas"):
+            yield threads
+    finally:
+        torch.set_num_threads(before)
+
+
+def _settle() -> None:
+    """Waits for the last rival's threads, which spin for a while after a call, to go to sleep."""
+    for _ in range(_MOST_NAPS):
+        used = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - used < _NAP_SECONDS / 10:
+            return
+
+
+def _turn(run: Callable[[], object], wait: Callable[[], object]) -> float:
+    def batch(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            run()
+        wait()
+        return (time.perf_counter() - start) / calls
+
+    _settle()
+    first = batch(1)  # wakes the threads and fills the caches
+    if first > _TURN_SECONDS:
+        return first  # which makes no difference to so long a call
+    calls = max(1, int(_TURN_SECONDS / (second := batch(1))))
+    batches = min(calls, _BATCHES)
+    return statistics.median([second, *(batch(calls // batches) for _ in range(batches))])
+
+
+def take_turns(
+    rivals: Mapping[Key, Callable[[], object]], rounds: int, wait: Callable[[], object] = lambda: None
+) -> Iterator[tuple[Key, float]]:
+    """Each turn's rival and its seconds a call. All have run before, and `wait` returns when the device is idle."""
+    for number in range(rounds):
+        for key in list(rivals)[:: -1 if number % 2 else 1]:
+            yield key, _turn(rivals[key], wait)
