@@ -15,14 +15,23 @@ from wavec.dtypes import (
     i16,
     i32,
     i64,
+    struct,
     u8,
 )
 from wavec.errors import ConfigError, KernelError, LayoutError, TraceError
 from wavec.lang.constraints import Grid, Tile
-from wavec.lang.control import iterate, otherwise, range, when
-from wavec.lang.functions import broadcast, cast, cdiv, max, min, mma, select, unmasked
+from wavec.lang.control import iterate, otherwise, range as range, repeat_while, when
+from wavec.lang.functions import broadcast, cast, cdiv, max as max, min as min, mma, bitcast, unmasked
 from wavec.lang.indices import iota, tile, tiles, workgroup
-from wavec.lang.memory import Memory, arrive, read, write
+from wavec.lang.memory import Memory
+from wavec.lang.access import arrive, atomic, read, write
+from wavec.lang.choice import select
+from wavec.lang.debugging import print as print
+from wavec.lang.mathematics import ceil, cos, erf, exp, floor, log, round as round, sigmoid, sin, sqrt, tanh
+from wavec.lang.reduction import reduce
+from wavec.lang.scratch import scratch
+from wavec.runtime.interpreted import interpret
+from wavec.runtime.views import view
 from wavec.lang.register import Register
 from wavec.layout.memory import MemoryLayout
 from wavec.runtime.artifact import load
@@ -32,6 +41,7 @@ from wavec.runtime.report import PerformanceWarning
 from wavec.runtime.simulated import simulate
 from wavec.expressions import symbols
 
+# `from wavec import *` leaves out min, max, print, range and round, which would hide Python's own.
 __all__ = [
     "Config",
     "ConfigError",
@@ -47,11 +57,17 @@ __all__ = [
     "Tile",
     "TraceError",
     "arrive",
+    "atomic",
     "bf16",
+    "bitcast",
     "boolean",
     "broadcast",
     "cast",
     "cdiv",
+    "ceil",
+    "cos",
+    "erf",
+    "exp",
     "f16",
     "f32",
     "f64",
@@ -59,27 +75,36 @@ __all__ = [
     "f8e4m3fnuz",
     "f8e5m2",
     "f8e5m2fnuz",
+    "floor",
     "i16",
     "i32",
     "i64",
     "i8",
+    "interpret",
     "iota",
     "iterate",
     "kernel",
     "load",
-    "max",
-    "min",
+    "log",
     "mma",
     "otherwise",
-    "range",
     "read",
+    "reduce",
+    "repeat_while",
+    "scratch",
     "select",
+    "sigmoid",
     "simulate",
+    "sin",
+    "sqrt",
+    "struct",
     "symbols",
+    "tanh",
     "tile",
     "tiles",
     "u8",
     "unmasked",
+    "view",
     "when",
     "workgroup",
     "write",

@@ -1,5 +1,9 @@
 """Element types."""
 
+import functools
+import itertools
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,7 +16,7 @@ class DType:
     """An element type. There is one object for each, so they compare by identity."""
 
     name: str
-    kind: Literal["bool", "int", "uint", "float"]
+    kind: Literal["bool", "int", "uint", "float", "struct"]
     numpy: np.dtype[Any]
 
     @property
@@ -42,6 +46,58 @@ class DType:
         return as_dtype, (self.name,)
 
 
+@dataclass(frozen=True)
+class Field:
+    name: str
+    dtype: DType
+    offset: int  # bytes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Struct(DType):
+    """Named fields of primitive types, laid out as `numpy` says. Calling it groups one value for each field."""
+
+    fields: tuple[Field, ...]
+
+    @property
+    def alignment(self) -> int:
+        return 1  # NumPy packs fields unless asked not to
+
+    def __call__(self, *values: object, **named: object) -> "Record":
+        names = [field.name for field in self.fields]
+        if len(values) > len(names) or named.keys() != set(names[len(values) :]):
+            raise TypeError(f"{self} needs one value for each of {', '.join(names)}")
+        return Record(self, (*values, *(named[name] for name in names[len(values) :])))
+
+    def __repr__(self) -> str:
+        return f"struct({', '.join(f'{field.name}={field.dtype}' for field in self.fields)})"
+
+
+class Record:
+    """A value of a struct. Its fields are attributes, and it unpacks like a tuple."""
+
+    def __init__(self, struct: Struct, values: tuple[Any, ...]) -> None:
+        self._struct, self._values = struct, values
+
+    def __getattr__(self, name: str) -> Any:
+        for field, value in zip(self._struct.fields, self._values, strict=True):
+            if field.name == name:
+                return value
+        raise AttributeError(f"{self._struct} has no field {name!r}")
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._values)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a struct value is neither true nor false")
+
+    def __eq__(self, other: object) -> bool:
+        raise TypeError("struct values are compared field by field")
+
+    def __repr__(self) -> str:
+        return f"a value of {self._struct}"
+
+
 boolean = DType("boolean", "bool", np.dtype(np.bool_))
 u8 = DType("u8", "uint", np.dtype(np.uint8))
 i8 = DType("i8", "int", np.dtype(np.int8))
@@ -65,12 +121,47 @@ _BY_NAME = {name: dtype for dtype in DTYPES for name in (dtype.name, dtype.numpy
 _BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES}
 
 
+@functools.cache
+def _struct(fields: tuple[Field, ...], size: int) -> Struct:
+    """Its name spells out the layout, so that a saved kernel can find it again."""
+    name = "struct" + json.dumps([size, *([field.name, field.dtype.name, field.offset] for field in fields)])
+    names, formats, offsets = zip(*((field.name, field.dtype.numpy, field.offset) for field in fields), strict=True)
+    layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": size}
+    return Struct(name, "struct", np.dtype(layout), fields)
+
+
+def _from_structured(dtype: np.dtype[Any]) -> Struct:
+    fields = []
+    for name in dtype.names or ():
+        kind, offset = (dtype.fields or {})[name][:2]
+        if kind not in _BY_NUMPY:
+            raise TypeError(f"the field {name!r} has type {kind}, but a struct's fields must be primitive")
+        fields.append(Field(name, _BY_NUMPY[kind], offset))
+    ordered = sorted(fields, key=lambda field: field.offset)
+    if not fields or any(a.offset + a.dtype.bytes > b.offset for a, b in itertools.pairwise(ordered)):
+        raise TypeError(f"a struct needs at least one field, and none may overlap, but got {dtype}")
+    return _struct(tuple(fields), dtype.itemsize)
+
+
+def struct(layout: np.dtype[Any] | None = None, /, **fields: DType) -> Struct:
+    """A struct type: `struct(value=f64, index=i32)`, padded as in C, or `struct(dtype)` for a NumPy structured dtype."""
+    if layout is not None and (fields or not isinstance(layout, np.dtype)):
+        raise TypeError("struct takes either fields, as in struct(value=f64, index=i32), or a NumPy structured dtype")
+    described = [(name, as_dtype(dtype).numpy) for name, dtype in fields.items()]
+    return _from_structured(np.dtype(described, align=True) if layout is None else layout)
+
+
 def as_dtype(dtype: object) -> DType:
     """The element type for a wavec, NumPy or torch dtype, or for a name such as "f16" or "float16"."""
     if isinstance(dtype, DType):
         return dtype
     if isinstance(dtype, type) and issubclass(dtype, np.generic):
         dtype = np.dtype(dtype)
+    if isinstance(dtype, np.dtype) and dtype.names is not None:
+        return _from_structured(dtype)
+    if isinstance(dtype, str) and dtype.startswith("struct["):
+        size, *fields = json.loads(dtype.removeprefix("struct"))
+        return _struct(tuple(Field(name, as_dtype(kind), offset) for name, kind, offset in fields), size)
     found = _BY_NUMPY.get(dtype) if isinstance(dtype, np.dtype) else _BY_NAME.get(str(dtype))
     if found is None:
         raise TypeError(f"{dtype} is not a supported dtype. Use one of {', '.join(d.name for d in DTYPES)}.")

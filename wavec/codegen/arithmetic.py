@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from wavec.codegen.casts import cast
+from wavec.codegen.casts import cast, register_type
+from wavec.codegen.elementary import FUNCTIONS, elementary
 from wavec.codegen.mlir import Mlir, Ssa, element_of, width_of
 from wavec.dtypes import DType, bf16, f32
 from wavec.ir.builder import COMPARISONS
@@ -13,8 +14,6 @@ _FLOAT = {
     "sub": "arith.subf",
     "mul": "arith.mulf",
     "div": "arith.divf",
-    "min": "arith.minimumf",
-    "max": "arith.maximumf",
     "neg": "arith.negf",
     "abs": "math.absf",
 }
@@ -88,6 +87,11 @@ def _integer(mlir: Mlir, operator: str, values: Sequence[Ssa], dtype: DType) -> 
 
 
 def _float(mlir: Mlir, operator: str, values: Sequence[Ssa]) -> Ssa:
+    if operator in ("min", "max"):
+        # IREE turns arith's own into an instruction that drops NaN.
+        first, second = values
+        ahead = mlir.compare("olt", *(values if operator == "min" else values[::-1]))
+        return mlir.select(mlir.binary("ori", ahead, mlir.compare("uno", first, first)), first, second)
     return (
         mlir.compare(_FLOAT_TESTS[operator], *values) if operator in COMPARISONS else mlir.op(_FLOAT[operator], *values)
     )
@@ -102,6 +106,10 @@ def compute(mlir: Mlir, op: Compute, values: Sequence[Ssa], divisor: int | None,
         return mlir.select(*values)
     if operator == "cast":
         return cast(mlir, values[0], dtype, op.result.dtype)
+    if operator == "bitcast":
+        return mlir.convert("bitcast", values[0], register_type(op.result.dtype))
+    if operator in FUNCTIONS:
+        return elementary(mlir, operator, values[0])
     if operator in ("floordiv", "cdiv", "mod"):
         return _divide(mlir, operator, values[0], values[1], dtype, divisor, native_division)
     if not dtype.is_float:

@@ -7,13 +7,15 @@ from wavec.codegen.arithmetic import compute
 from wavec.codegen.casts import constant, from_storage, register_type, storage_type, to_storage
 from wavec.codegen.context import Context, MemoryValue
 from wavec.codegen.copies import emit_await, emit_copy
-from wavec.codegen.mlir import Number, Ssa
+from wavec.codegen.fold import emit_fold
+from wavec.codegen.indexed import gather, scatter
+from wavec.codegen.mlir import Ssa
 from wavec.codegen.multiply import emit_multiply
 from wavec.codegen.sweep import emit_sweep
-from wavec.codegen.synchronize import emit_arrive, emit_barrier
+from wavec.codegen.synchronize import emit_arrive, emit_atomic, emit_barrier
 from wavec.codegen.window import open_window
 from wavec.errors import CompilerError
-from wavec.ir.core import Op, Region
+from wavec.ir.core import Op, Region, Value
 from wavec.ir.lowered import (
     Address,
     Allocate,
@@ -21,12 +23,13 @@ from wavec.ir.lowered import (
     Barrier,
     Copy,
     Describe,
+    Fold,
     Multiply,
     Remaining,
     SchedulingBarrier,
     Sweep,
 )
-from wavec.ir.ops import Argument, Arrive, Compute, Constant, For, If, Read, Workgroup, Write
+from wavec.ir.ops import Argument, Arrive, Atomic, Compute, Constant, For, Gather, If, Read, Scatter, Workgroup, Write
 from wavec.ir.signature import offset_name
 from wavec.ir.traverse import walk
 from wavec.layout.distribution import Distribution
@@ -54,24 +57,33 @@ class BodyEmitter:
         # Only an innermost loop gains from lane offsets that are fixed before it.
         outer = any(isinstance(nested, For) for nested in walk(op.body.ops))
         context.refresh_thread()
-        bounds = context.scalars[op.start], context.scalars[op.stop]
-        results = context.mlir.loop(
-            *bounds, context.flatten(op.initial), lambda count, carried: self.region(op.body, [count, *carried], outer)
-        )
+        mlir, start, initial = context.mlir, context.scalars[op.start], context.flatten(op.initial)
+
+        def turn(count: Ssa, carried: list[Ssa]) -> list[Ssa]:
+            return self.region(op.body, [count, *carried], refresh=outer)
+
+        def conditional_turn(state: list[Ssa]) -> tuple[Ssa, list[Ssa]]:
+            carried = turn(state[0], state[1:])
+            return carried[0], [mlir.add(state[0], 1), *carried]
+
+        if op.conditional:
+            results = mlir.branch(initial[0], lambda: mlir.repeat([start, *initial], conditional_turn)[1:], lambda: initial)
+        else:
+            results = mlir.loop(start, context.scalars[op.stop], initial, turn)
         context.bind(op.results, results)
         context.refresh_thread()
 
     def describe(self, op: Describe) -> MemoryValue:
-        context, itemsize = self.context, op.result.dtype.bytes
-        strides: list[Number] = [context.constants.get(stride, context.scalars[stride]) for stride in op.strides]
-        extents = tuple(context.scalars[extent] for extent in op.extents)
-        return MemoryValue(
-            context.scalars[op.address], extents, tuple(context.mlir.multiply(stride, itemsize) for stride in strides)
-        )
+        context = self.context
+        strides = tuple(context.constants.get(stride, context.scalars[stride]) for stride in op.strides)
+        return MemoryValue(context.scalars[op.address], tuple(context.scalars[each] for each in op.extents), strides)
+
+    def single(self, value: Value) -> Ssa:
+        return vectors.splat(self.context.mlir, self.context.scalars[value], 1)
 
     def write_scalar(self, op: Write) -> None:
         context, mlir = self.context, self.context.mlir
-        piece = vectors.splat(mlir, to_storage(mlir, context.scalars[op.value], op.value.dtype), 1)
+        piece = to_storage(mlir, self.single(op.value), op.value.dtype)
         mlir.branch(
             context.owns(Distribution(())), lambda: open_window(context, op.access).store(piece, {}, {}, whole=False)
         )
@@ -102,12 +114,20 @@ class BodyEmitter:
             case Read():
                 piece = open_window(context, op.access).load({}, {}, 1, whole=False)
                 return from_storage(mlir, context.uniform(vectors.element(mlir, piece)), op.result.dtype)
+            case Gather():
+                return context.uniform(vectors.element(mlir, gather(context, op, self.single(op.index))))
+            case Scatter():
+                mlir.branch(context.owns(Distribution(())), lambda: scatter(context, op, self.single(op.value), self.single(op.index)))
+            case Atomic():
+                return emit_atomic(context, op)
             case Arrive():
                 return emit_arrive(context, op)
             case Describe():
                 context.memories[op.result] = self.describe(op)
             case Write():
                 self.write_scalar(op)
+            case Fold():
+                emit_fold(context, op)
             case Sweep():
                 emit_sweep(context, op)
             case Multiply():

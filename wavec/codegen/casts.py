@@ -124,6 +124,13 @@ def _round_to_odd(mlir: Mlir, value: Ssa) -> Ssa:
     )
 
 
+def _fit_f64(mlir: Mlir, value: Ssa) -> Ssa:
+    """An i64 that f64 holds exactly, and that rounds to a narrow float as the original does."""
+    low = (1 << 11) - 1
+    sticky = mlir.binary("andi", mlir.binary("ori", mlir.add(mlir.binary("andi", value, low), low), value), ~low)
+    return mlir.select(mlir.compare("ult", mlir.add(value, 1 << 53), 1 << 54), value, sticky)
+
+
 def _saturate(mlir: Mlir, value: Ssa, target: DType) -> Ssa:
     limits = np.iinfo(target.numpy)
     beyond = float(limits.max + 1)
@@ -150,6 +157,8 @@ def cast(mlir: Mlir, value: Ssa, source: DType, target: DType) -> Ssa:
     if not source.is_float:
         exact = target if target.bits >= 32 else f64 if source.bits >= 32 else f32
         whole = value if source.bits >= 32 else mlir.resize(value, "i32", source.kind == "int")
+        if source.bits == 64 and target.bits < 32:
+            whole = _fit_f64(mlir, whole)
         return cast(mlir, mlir.convert("sitofp", whole, exact.name), exact, target)
     if target.bits >= 32:
         return mlir.convert("extf" if target is f64 else "truncf", value, target.name)

@@ -7,7 +7,8 @@ from wavec.codegen import vectors
 from wavec.codegen.context import Context, Fragments, Position
 from wavec.codegen.mlir import Ssa, vector_of
 from wavec.codegen.scratch import ScratchView
-from wavec.codegen.sweep import block_size, groups_of, trip_counts
+from wavec.codegen.block import groups_of
+from wavec.codegen.sweep import block_size, trip_counts
 from wavec.ir.core import Value
 from wavec.ir.lowered import Multiply
 from wavec.layout.distribution import Distribution

@@ -15,6 +15,7 @@ _DESCRIPTOR_RANGE = 0x7FFFFFFF
 # Out of range whether or not the hardware adds the scalar offset before it checks.
 _MASKED_OFFSET = 0x80000000
 _SC0_SC1 = 0b10001
+_ALIGNMENT = 1  # a packed struct's fields may lie anywhere, and no target needs more
 
 
 class Window(ABC):
@@ -53,7 +54,7 @@ class Window(ABC):
         mlir, context = self.context.mlir, self.context
         return mlir.select(self.valid, self.limits.get(dim, mlir.constant(context.sizes[dim], context.index)), 0)
 
-    def _exists(self, position: Position, shift: Mapping[str, int], skip: str | None = None) -> Ssa | None:
+    def exists(self, position: Position, shift: Mapping[str, int], skip: str | None = None) -> Ssa | None:
         mlir = self.context.mlir
         tests = (
             mlir.compare("ult", mlir.add(position[dim], shift[dim]), limit)
@@ -97,12 +98,12 @@ class PointerWindow(Window):
             self.valid, *(mlir.compare("eq", limit, self.context.sizes[dim]) for dim, limit in self.limits.items())
         )
 
-    def _address(self, position: Position, shift: Mapping[str, int]) -> Ssa:
+    def address(self, position: Position, shift: Mapping[str, int]) -> Ssa:
         return self.context.mlir.offset(self.start(), self._offset(position, shift, "i64"))
 
     def _mask(self, position: Position, shift: Mapping[str, int], length: int) -> Ssa:
         mlir, along = self.context.mlir, self.access.contiguous
-        rows = self._exists(position, shift, skip=along)
+        rows = self.exists(position, shift, skip=along)
         count = mlir.constant(length, "i32")
         if along in self.limits:
             count = mlir.resize(mlir.binary("subi", self.limits[along], mlir.add(position[along], shift[along])), "i32")
@@ -112,20 +113,20 @@ class PointerWindow(Window):
 
     def load(self, position: Position, shift: Mapping[str, int], length: int, whole: bool) -> Ssa:
         mlir, dtype = self.context.mlir, self.access.memory.dtype
-        address, kind = self._address(position, shift), vector_of(length, storage_type(dtype))
+        address, kind = self.address(position, shift), vector_of(length, storage_type(dtype))
         if whole:
-            return mlir.load(address, kind, dtype.bytes)
+            return mlir.load(address, kind, _ALIGNMENT)
         zeros = mlir.constant(0, storage_type(dtype), length)
         mask = self._mask(position, shift, length)
-        return mlir.op("llvm.intr.masked.load", address, mask, zeros, to=kind, alignment=f"{dtype.bytes} : i64")
+        return mlir.op("llvm.intr.masked.load", address, mask, zeros, to=kind, alignment=f"{_ALIGNMENT} : i64")
 
     def store(self, piece: Ssa, position: Position, shift: Mapping[str, int], whole: bool) -> None:
-        mlir, alignment, address = self.context.mlir, self.access.memory.dtype.bytes, self._address(position, shift)
+        mlir, address = self.context.mlir, self.address(position, shift)
         if whole:
-            mlir.store(piece, address, alignment)
+            mlir.store(piece, address, _ALIGNMENT)
         else:
             mask = self._mask(position, shift, width_of(piece) or 1)
-            mlir.effect("llvm.intr.masked.store", piece, address, mask, alignment=f"{alignment} : i64")
+            mlir.effect("llvm.intr.masked.store", piece, address, mask, alignment=f"{_ALIGNMENT} : i64")
 
 
 class BufferWindow(Window):
@@ -159,7 +160,7 @@ class BufferWindow(Window):
     def lane_offset(self, position: Position, shift: Mapping[str, int]) -> Ssa:
         mlir = self.context.mlir
         return mlir.select(
-            self._exists(position, shift), mlir.resize(self._offset(position, shift, "i32"), "i32"), _MASKED_OFFSET
+            self.exists(position, shift), mlir.resize(self._offset(position, shift, "i32"), "i32"), _MASKED_OFFSET
         )
 
     def _elements(self, shift: Mapping[str, int], length: int) -> list[Mapping[str, int]]:

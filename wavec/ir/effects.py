@@ -4,35 +4,41 @@ from collections.abc import Iterable, Iterator
 
 from wavec.ir.core import Op, Value
 from wavec.ir.lowered import AwaitCopies, Barrier, Copy, Fetch, Multiply, SchedulingBarrier, Stash
-from wavec.ir.ops import Access, Arrive, Read, Write
+from wavec.ir.ops import Access, Arrive, Atomic, Gather, Print, Read, Scatter, Write
 from wavec.ir.traverse import walk
+
+_EFFECTS = (Write, Arrive, Atomic, Scatter, Print, Stash, Copy, AwaitCopies, Barrier, SchedulingBarrier)
 
 
 def has_effect(op: Op) -> bool:
     """Whether an op must run even if nothing uses its results. Its regions are not considered."""
-    in_place = isinstance(op, Multiply) and not op.results
-    return in_place or isinstance(op, Write | Arrive | Stash | Copy | AwaitCopies | Barrier | SchedulingBarrier)
+    return isinstance(op, _EFFECTS) or (isinstance(op, Multiply) and not op.results)
 
 
 def global_accesses(ops: Iterable[Op]) -> Iterator[tuple[Op, Access, bool]]:
-    """Each global access, nested ones included, with its op and whether it writes."""
+    """Each global access, nested ones included, with its op and whether it writes.
+
+    An atomic load counts as a write: its memory changes during the launch, so it must not be bound read-only.
+    """
     for op in walk(ops):
-        if isinstance(op, Read | Copy | Write | Arrive):
-            yield op, op.access, isinstance(op, Write | Arrive)
+        if isinstance(op, Read | Copy | Write | Arrive | Atomic):
+            yield op, op.access, not isinstance(op, Read | Copy)
 
 
 def scratch_accesses(ops: Iterable[Op]) -> Iterator[tuple[Value, bool]]:
     """Each scratch buffer that is accessed, and whether it is written."""
     for op in walk(ops):
-        if isinstance(op, Stash | Copy | Fetch):
-            yield op.buffer, not isinstance(op, Fetch)
+        if isinstance(op, Stash | Copy | Fetch | Gather | Scatter):
+            yield op.buffer, not isinstance(op, Fetch | Gather)
         elif isinstance(op, Multiply):
             yield op.vector, False
             yield op.other, False
 
 
-def may_change(op: Op, access: Access) -> bool:
-    """Whether what `access` reads could differ after `op` itself. An arrival makes others' writes visible."""
+def may_change(op: Op, load: Read | Gather) -> bool:
+    """Whether what a load gives could differ after `op` itself. Arrivals and atomics make others' writes visible."""
+    if isinstance(load, Gather):
+        return isinstance(op, Scatter) and op.buffer is load.buffer
     if isinstance(op, Write):
-        return not op.access.memory.facts.storages.isdisjoint(access.memory.facts.storages)
-    return isinstance(op, Arrive)
+        return not op.access.memory.facts.storages.isdisjoint(load.access.memory.facts.storages)
+    return isinstance(op, Arrive | Atomic)

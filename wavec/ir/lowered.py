@@ -24,7 +24,7 @@ class Address(Op):
 
 @dataclass(frozen=True, eq=False)
 class Describe(Op):
-    """Makes a memory. Strides count elements."""
+    """Makes a memory. Strides count bytes."""
 
     address: Value
     extents: tuple[Value, ...]
@@ -47,6 +47,17 @@ class Sweep(Op):
     body: Region
     distribution: Distribution | None = None
     bounds: tuple[Bound, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fold(Sweep):
+    """A sweep that reduces what it yields over `dim`: within each thread, and then across the lanes of a wave."""
+
+    dim: str
+    identities: tuple[Value, ...]
+    combiner: Region
+    lanes: tuple[int, ...] = ()  # the bits of the lane number that it folds over
+    into: tuple[Value, ...] = ()  # on a CPU, the buffers that take tiles in place of results
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from wavec.ir.core import Op, Region, Value
+from wavec.terms import Term
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Read(Op):
 class Write(Op):
     value: Value
     access: Access
+    update: str | None = None  # the operator, if each element is combined atomically with what is there
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,12 +93,16 @@ class Mma(Op):
 
 @dataclass(frozen=True, eq=False)
 class For(Op):
-    """Counts from `start` up to `stop`. The body takes the count and the carried values, and yields the latter."""
+    """Counts from `start` up to `stop`. The body takes the count and the carried values, and yields the latter.
+
+    A `conditional` loop has a `stop` that it never reaches, and ends as soon as its first carried value is false.
+    """
 
     start: Value
     stop: Value
     initial: tuple[Value, ...]
     body: Region
+    conditional: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,3 +121,52 @@ class Arrive(Op):
     count: Value
     flag: Value | None = None  # scratch through which one thread tells the others
     fenced: bool = True  # false if the accesses around it are coherent already
+
+
+@dataclass(frozen=True, eq=False)
+class Atomic(Op):
+    """Releases the workgroup's writes, updates one element, acquires, and gives what the element held."""
+
+    operator: str
+    access: Access
+    operands: tuple[Value, ...]
+    flag: Value | None = None  # scratch through which one thread tells the others
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Op):
+    """Folds tiles over `dim`. The combiner takes a scalar of each, twice over, and yields one of each."""
+
+    operands: tuple[Value, ...]
+    dim: str
+    identities: tuple[Value, ...]
+    combiner: Region
+
+
+@dataclass(frozen=True, eq=False)
+class Scratch(Op):
+    """A buffer of `count` elements that the workgroup shares."""
+
+    count: Term
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Op):
+    """The element of a buffer at each index, or zero for an index out of range."""
+
+    buffer: Value
+    index: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter(Op):
+    """Stores each element at its index, unless that is out of range."""
+
+    value: Value
+    buffer: Value
+    index: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Print(Op):
+    parts: tuple[str | Value, ...]

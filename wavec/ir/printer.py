@@ -22,7 +22,7 @@ def show_type(kind: Type) -> str:
 
 def _show_parameter(parameter: Parameter) -> str:
     shape = "" if parameter.shape is None else show_all(parameter.shape)
-    return f"{parameter.name}: {parameter.dtype}{shape}" + (
+    return f"{parameter.name}: {parameter.dtype.name}{shape}" + (
         f" stored as {parameter.layout}" if parameter.layout else ""
     )
 
@@ -45,7 +45,7 @@ class _Printer:
                 return text + (f" if {self.show(enabled)}" if enabled else "") + (" coherent" if coherent else "")
             case Bound(dim, count):
                 return f"{dim} < {self.show(count)}"
-        return str(item)
+        return repr(item) if isinstance(item, str) and not item.replace(".", "_").isidentifier() else str(item)
 
     def declare(self, values: tuple[Value, ...]) -> str:
         return ", ".join(f"{self.show(value)}: {show_type(value.type)}" for value in values)

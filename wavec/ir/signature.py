@@ -20,6 +20,7 @@ class BoundsCheck:
     extent: Term
     physical: bool  # whether the extent is the physical layout's, rather than the symbolic shape's
     location: Location | None
+    message: str = ""  # for a view, the whole cause, with {reached} and {extent} to fill in
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,11 @@ def stride_name(parameter: str, axis: int) -> str:
 def offset_name(parameter: str) -> str:
     """Bytes from the parameter's binding to its first element. On a CPU there is no binding, and it is the address."""
     return f"{parameter}.offset"
+
+
+def address_name(parameter: str) -> str:
+    """The address of the parameter's first element, modulo 16. Only checks use it."""
+    return f"{parameter}.address"
 
 
 def scalar_name(parameter: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import TracebackType
 
-from wavec.dtypes import i64
+from wavec.dtypes import boolean, i64
 from wavec.errors import TraceError, user_frames
 from wavec.ir.core import Region, Value, scalar
 from wavec.ir.ops import For, If
@@ -68,12 +68,12 @@ class _Carries:
 
 
 class _Loop:
-    def __init__(self, start: object, stop: object, present: Callable[[Traced], Traced]) -> None:
-        self._start, self._stop, self._present = (
-            Traced(Operand(as_index(start))),
-            Traced(Operand(as_index(stop))),
-            present,
-        )
+    def __init__(self, start: object, stop: object, present: Callable[[Traced], Traced], test: Callable[[], object] | None = None) -> None:
+        self._start, self._stop = Traced(Operand(as_index(start))), Traced(Operand(as_index(stop)))
+        self._present, self._test = present, test
+
+    def _condition(self) -> tuple[Value, ...]:
+        return () if self._test is None else (as_condition(self._test()),)
 
     def __iter__(self) -> Iterator[Traced]:
         if not starts_for_statement(next(user_frames())):
@@ -85,10 +85,10 @@ class _Loop:
 
     def _trace_body(self) -> Iterator[Traced]:
         trace, frame = current(), next(user_frames())
-        start, stop = as_index(self._start), as_index(self._stop)
+        start, stop, entered = as_index(self._start), as_index(self._stop), self._condition()
         snapshot, carries, name = Snapshot(), _Carries(), loop_variable(frame)
         scope = trace.open("loop")
-        arguments = (scalar(i64), *carries.enter())
+        arguments = (scalar(i64), *(scalar(boolean) for _ in entered), *carries.enter())
         index = self._present(Traced(Operand(arguments[0])))
         trace.counters.append(index)
         try:
@@ -96,6 +96,8 @@ class _Loop:
         except GeneratorExit:
             trace.failure = trace.failure or left_early(scope)
             raise
+        trace.require_innermost(scope)
+        again = self._condition()
         trace.close(scope)
         final = frame.f_locals.get(name or "", index)
         if name != "_" and not any(final is counter for counter in trace.counters):
@@ -105,10 +107,10 @@ class _Loop:
                 final._location if isinstance(final, Traced) else scope.location,
             )
         snapshot.check(scope)
-        body = Region(tuple(scope.builder.ops), carries.values(), arguments)
-        trace.builder.add(
-            For(start, stop, carries.initial, body, results=carries.leave(scope), location=scope.location)
-        )
+        body = Region(tuple(scope.builder.ops), (*again, *carries.values()), arguments)
+        results = (*(scalar(boolean) for _ in entered), *carries.leave(scope))
+        loop = For(start, stop, (*entered, *carries.initial), body, bool(entered), results=results, location=scope.location)
+        trace.builder.add(loop)
 
 
 def range(start: object, stop: object = None, step: object = 1) -> _Loop:
@@ -126,6 +128,13 @@ def iterate(dim: Expression, start: object = 0, stop: object = None) -> _Loop:
     name = symbol_name(dim)
     every = tiles(dim)
     return _Loop(start, every if stop is None else stop, lambda count: TileIndex(name, count))
+
+
+def repeat_while(condition: Callable[[], object]) -> _Loop:
+    """`for turn in wv.repeat_while(lambda: x < 10):` is a `while` loop. The condition is tested before each turn."""
+    if not callable(condition):
+        raise TraceError("the condition must be tested again at each turn", "Write `wv.repeat_while(lambda: ...)`.")
+    return _Loop(0, 2**63 - 1, lambda count: count, condition)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ traced tile remembers where it was read, and whatever sums over a dimension mask
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from wavec.dtypes import i32
+from wavec.dtypes import i32, i64
 from wavec.errors import TraceError
 from wavec.ir.core import TileType, Value
 from wavec.ir.ops import Iota
+from wavec.ir.views import Extent
 from wavec.lang.scope import Scope, current
 from wavec.terms import Term
 
@@ -21,7 +22,8 @@ class Edge:
 
     dim: str
     number: Value | Term | None
-    scope: Scope  # where the number is defined
+    scope: Scope  # where the number, and the view if there is one, are defined
+    view: tuple[Value, int] | None = None  # a memory and axis, if its extent is not the dimension's symbol
 
     @staticmethod
     def lost(dim: str) -> "Edge":
@@ -49,7 +51,8 @@ def _exists(edge: Edge) -> Value:
     build = trace.builder
     number = edge.number if isinstance(edge.number, Value) else build.term(edge.number)
     size = build.term(trace.tile_size(edge.dim))
-    left = build.compute("sub", build.term(edge.dim), build.compute("mul", number, size))
+    extent = build.term(edge.dim) if edge.view is None else build.define(Extent(*edge.view), TileType((), i64))
+    left = build.compute("sub", extent, build.compute("mul", number, size))
     count = build.compute(
         "select", build.compute("lt", number, 0), 0, build.compute("max", build.compute("min", left, size), 0)
     )

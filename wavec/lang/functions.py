@@ -5,7 +5,7 @@ import numbers
 from dataclasses import replace
 from typing import Any
 
-from wavec.dtypes import FP8, DType, accumulator_of, bf16, boolean, f16, f32, f64, i8
+from wavec.dtypes import FP8, DType, accumulator_of, bf16, f16, f32, f64, i8
 from wavec.errors import TraceError
 from wavec.ir.core import TileType, Value
 from wavec.ir.ops import Mma
@@ -42,20 +42,21 @@ def cdiv(dividend: object, divisor: object) -> Any:
     return _symbolic_or_traced("cdiv", dividend, divisor)
 
 
-def select(condition: object, chosen: object, other: object) -> Traced:
-    """`chosen` where the condition holds, and `other` elsewhere."""
-    test = as_operand(condition)
-    if test.value.dtype is not boolean:
-        raise TraceError(f"a condition must be boolean, not {describe(test.value)}", "Compare it with something.")
-    return apply("select", [test, *unify([chosen, other])])
-
-
 def cast(value: object, dtype: DType) -> Traced:
     """Converts to another dtype. Floats round to nearest even, and to integers they truncate and saturate."""
-    if not isinstance(dtype, DType):
-        raise TraceError(f"{dtype!r} is not a wavec dtype", "Use one such as `wv.f32`.")
+    if not isinstance(dtype, DType) or dtype.kind == "struct":
+        raise TraceError(f"{dtype!r} is not a primitive wavec dtype", "Use one such as `wv.f32`.")
     operand = as_operand(value, f64 if isinstance(value, float) else None)
     return Traced(operand) if operand.value.dtype is dtype else apply("cast", [operand], dtype)
+
+
+def bitcast(value: object, dtype: DType) -> Traced:
+    """The same bits as another dtype of the same size."""
+    operand = as_operand(value)
+    source = operand.value.dtype
+    if not isinstance(dtype, DType) or dtype.bytes != source.bytes or {dtype.kind, source.kind} & {"bool", "struct"}:
+        raise TraceError(f"{source} cannot be bitcast to {dtype}", "Use a number type of the same size, or `wv.cast`.")
+    return Traced(operand) if source is dtype else apply("bitcast", [operand], dtype)
 
 
 def broadcast(value: object, *dims: Expression) -> Traced:

@@ -1,15 +1,16 @@
 """`Register`, the only mutable thing in a kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from wavec.dtypes import DType
+from wavec.dtypes import DType, Record, Struct
 from wavec.errors import TraceError
 from wavec.ir.core import TileType
 from wavec.ir.ops import Compute
 from wavec.lang.edges import Edge, along, fill_padding, merge
-from wavec.lang.scope import current
+from wavec.lang.memory import Memory, require_alike
+from wavec.lang.scope import Scoped, current
 from wavec.lang.values import Operand, Traced, as_operand, compute, describe
 from wavec.expressions import symbol_name
 
@@ -57,10 +58,17 @@ def _in_place(operator: str) -> Callable[["Register", object], Any]:
 
 
 class Register(Traced):
-    """A tile or scalar that loops and branches can assign to: `acc = Register[M, N, f32](0)`."""
+    """A tile or scalar that loops and branches can assign to: `acc = Register[M, N, f32](0)`.
 
-    def __class_getitem__(cls, key: Any) -> Callable[[object], "Register"]:
+    The dtype may be a struct, and `Register[Memory](a)` holds a memory.
+    """
+
+    def __class_getitem__(cls, key: Any) -> Callable[[Any], Any]:
+        if key is Memory:
+            return MemoryRegister
         *symbols, dtype = key if isinstance(key, tuple) else (key,)
+        if isinstance(dtype, Struct):
+            return lambda initial: RecordRegister(initial, tile_dims(tuple(symbols)), dtype)
         if not isinstance(dtype, DType):
             raise TraceError("a Register's last parameter is its dtype", "Write `Register[M, N, f32](0)`.")
         return lambda initial: cls(initial, TileType(tile_dims(tuple(symbols)), dtype))
@@ -76,6 +84,10 @@ class Register(Traced):
     def _read(self) -> Operand:
         operand = super()._read()
         return replace(operand, sources=operand.sources | {id(self)})
+
+    def get(self) -> Traced:
+        """What the register holds now, which later assignments leave alone."""
+        return Traced(self._read())
 
     def set(self, value: object) -> None:
         """Assigns to the register. An update that reads the register leaves elements past an edge as they were."""
@@ -106,5 +118,64 @@ class Register(Traced):
     __irshift__ = _in_place("shr")
 
 
-def live_registers() -> list[Register]:
+def as_record(thing: object, struct: Struct) -> Record:
+    record = thing.get() if isinstance(thing, RecordRegister) else thing
+    if not isinstance(record, Record) or [(f.name, f.dtype) for f in record._struct.fields] != [(f.name, f.dtype) for f in struct.fields]:
+        raise TraceError(f"mismatched dtypes: expected a value of {struct}, got {record!r}", "Make one by calling the struct.")
+    return record
+
+
+class RecordRegister(Scoped):
+    """A register for each field of a struct."""
+
+    def __init__(self, initial: object, dims: tuple[str, ...], struct: Struct) -> None:
+        super().__init__()
+        pairs = zip(as_record(initial, struct), struct.fields, strict=True)
+        self._struct = struct
+        self._fields = Record(struct, tuple(Register(part, TileType(dims, field.dtype)) for part, field in pairs))
+
+    def get(self) -> Record:
+        self._use()
+        return Record(self._struct, tuple(register.get() for register in self._fields))
+
+    def set(self, value: object) -> None:
+        # Every part is read before any is assigned, since they may be this register's own fields.
+        parts = [part.get() if isinstance(part, Register) else part for part in as_record(value, self._struct)]
+        for register, part in zip(self._fields, parts, strict=True):
+            register.set(part)
+
+    def __getattr__(self, name: str) -> Any:
+        self._use()
+        return getattr(self._fields, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.get())
+
+
+class MemoryRegister(Memory):
+    """A memory that loops and branches can assign to."""
+
+    def __init__(self, initial: Memory) -> None:
+        if not isinstance(initial, Memory):
+            raise TraceError(f"expected a memory, got {initial!r}", "Write `Register[Memory](a)`.")
+        super().__init__(initial._name, initial._value, initial._shape, exact=False)
+        self._kind, self._anchor = initial._value.type, self._scope
+        self._scope.registers.append(self)
+
+    def get(self) -> Memory:
+        """The memory that the register holds now, which later assignments leave alone."""
+        return Memory(self._name, self._value, self._shape, exact=False)
+
+    def set(self, memory: Memory) -> None:
+        if not isinstance(memory, Memory):
+            raise TraceError(f"expected a memory, got {memory!r}", "Assign a memory or a view of one.")
+        require_alike(self, memory)
+        current().scope.last_branch = None
+        self._operand = Operand(memory._value)
+
+    def __getitem__(self, key: object) -> Any:
+        return self.get()[key]
+
+
+def live_registers() -> list[Any]:
     return [register for scope in current().scopes for register in scope.registers]

@@ -105,12 +105,21 @@ def current() -> Trace:
     return trace
 
 
+class _MissingMethod(TraceError, AttributeError):
+    """Also an AttributeError, so that `hasattr` still works."""
+
+
 class Scoped:
     """Something made while tracing, which means nothing once its region has closed."""
 
     def __init__(self) -> None:
         self._scope = current().scope
         self._location = user_location()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise _MissingMethod(f"{self!r} has no `{name}`", "Use symbols for shapes, and the `wv` functions such as `wv.cast` and `wv.reduce`.")
 
     def _use(self) -> None:
         trace = current()

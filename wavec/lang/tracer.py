@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from wavec.dtypes import DType
+from wavec.dtypes import DType, Struct
 from wavec.errors import Location, TraceError, is_internal
 from wavec.ir.core import Kernel, Parameter, Region, Value, scalar
 from wavec.lang.constraints import Grid, Tile
@@ -40,6 +40,8 @@ def read_annotations(function: Callable[..., Any], namespace: dict[str, Any]) ->
                 f"Write `{name}: Memory[M, N, f32]` for a memory, or `{name}: f32` for a scalar.",
                 where,
             )
+        if isinstance(annotations[name], Struct):
+            raise TraceError(f"the scalar `{name}` is a struct", "Pass each field as a parameter of its own.", where)
         found[name] = annotations[name]
     return found
 
@@ -86,7 +88,7 @@ def trace(
                 arguments.append(Traced(Operand(values[-1])))
             else:
                 parameters.append(Parameter(name, annotation.dtype, annotation.shape, annotation.layout))
-                values.append(Value(memory_type(annotation)))
+                values.append(Value(memory_type(annotation.shape, annotation.dtype)))
                 arguments.append(Memory(name, values[-1], annotation.shape))
         returned = function(*arguments)
         state.require_innermost(root)

@@ -73,6 +73,17 @@ class Traced(Scoped):
     def __neg__(self) -> "Traced":
         return compute("neg", self)
 
+    def __pow__(self, exponent: object) -> "Traced":
+        if not isinstance(exponent, int) or exponent < 1:
+            raise TraceError("`**` takes a positive Python int", "Use `wv.sqrt`, `1 / x` or `wv.exp(y * wv.log(x))`.")
+        if exponent == 1:
+            return Traced(self._read())
+        square = compute("mul", self, self) ** (exponent // 2)
+        return compute("mul", square, self) if exponent % 2 else square
+
+    def __matmul__(self, other: object) -> NoReturn:
+        raise TraceError("`@` would depend on the order of a tile's dimensions", "Use `wv.mma(a, b)`, which matches them by name.")
+
     def __abs__(self) -> "Traced":
         return compute("abs", self)
 
@@ -175,11 +186,11 @@ def as_condition(thing: object) -> Value:
     return value
 
 
-def unify(things: Sequence[object]) -> list[Operand]:
+def unify(things: Sequence[object], default: DType | None = None) -> list[Operand]:
     """Operands of one dtype. Only integer scalars are widened without being asked."""
     traced = [thing for thing in things if isinstance(thing, Traced)]
     floats = any(isinstance(thing, numbers.Real) and not isinstance(thing, numbers.Integral) for thing in things)
-    dtype = max((thing.dtype for thing in traced), key=lambda d: d.bits, default=f32 if floats else None)
+    dtype = max((thing.dtype for thing in traced), key=lambda d: d.bits, default=default or (f32 if floats else None))
     operands = [as_operand(thing, dtype) for thing in things]
     dtypes = list(dict.fromkeys(operand.value.dtype for operand in operands))
     if len(dtypes) == 1:

@@ -33,3 +33,10 @@ class Facts:
     unit_axis: int | None
     aligned: bool
     reach: Reach
+    packed: bool  # row-major with no gaps
+
+    def merge(self, other: "Facts") -> "Facts":
+        """What holds for a reference that may be either."""
+        unit_axis = self.unit_axis if self.unit_axis == other.unit_axis else None
+        aligned, packed = self.aligned and other.aligned, self.packed and other.packed
+        return Facts(self.storages | other.storages, unit_axis, aligned, max(self.reach, other.reach), packed)

@@ -75,5 +75,6 @@ class ScratchLayout:
 
     def __str__(self) -> str:
         text = ", ".join(f"{dim}*{stride}" for dim, stride in zip(self.dims, self.strides, strict=True))
+        text = text or f"{self.bytes} bytes"
         text += f" in panels of {self.panel.width}" if self.panel else ""
         return text + "".join(f" ^ {s.bits} bits {s.source}->{s.target}" for s in self.swizzles)

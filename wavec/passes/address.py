@@ -15,6 +15,7 @@ from wavec.layout.compare import decide
 from wavec.layout.decision import AccessReport, Decision
 from wavec.layout.facts import ArgumentClass, Facts
 from wavec.layout.memory import Layout, packed_strides
+from wavec.passes.flow import memory_origins, origin_name
 from wavec.terms import Term, combine, substitute
 
 
@@ -39,11 +40,13 @@ def decide_layouts(kernel: Kernel, variant: Variant) -> dict[str, Decision]:
 
 
 def report_accesses(kernel: Kernel, decisions: Mapping[str, Decision]) -> tuple[AccessReport, ...]:
-    names = {value: parameter.name for parameter, value in _memories(kernel)}
-    return tuple(
-        AccessReport(names[access.memory], type(op).__name__.lower(), decisions[names[access.memory]], op.location)
-        for op, access, _ in global_accesses(kernel.body.ops)
-    )
+    """A memory that is chosen at run time counts as linearized only if every choice is."""
+    origins, reports = memory_origins(kernel), []
+    for op, access, _ in global_accesses(kernel.body.ops):
+        choices = origins[access.memory]
+        decision = min((decisions[origin.parameter.name] for origin in choices), key=lambda each: each.linearized)
+        reports.append(AccessReport(origin_name(choices), type(op).__name__.lower(), decision, op.location))
+    return tuple(reports)
 
 
 def describe_memories(kernel: Kernel, variant: Variant, decisions: Mapping[str, Decision]) -> Kernel:
@@ -60,8 +63,8 @@ def describe_memories(kernel: Kernel, variant: Variant, decisions: Mapping[str, 
         describe = Describe(
             build.define(Address(parameter.name), TileType((), i64)),
             tuple(build.term(combine("min", *pair)) for pair in zip(shape, physical.shape, strict=True)),
-            tuple(build.term(1 if axis == kind.unit_axis else stride) for axis, stride in enumerate(strides)),
+            tuple(build.term(combine("mul", 1 if axis == kind.unit_axis else stride, value.dtype.bytes)) for axis, stride in enumerate(strides)),
         )
-        facts = Facts(frozenset([storage]), kind.unit_axis, kind.aligned, kind.reach)
+        facts = Facts(frozenset([storage]), kind.unit_axis, kind.aligned, kind.reach, decision.linearized)
         names[value] = build.define(describe, MemoryType(value.type.dims, value.dtype, facts))
     return replace(kernel, body=Region((*build.ops, *(rename(op, names) for op in kernel.body.ops))))

@@ -59,22 +59,28 @@ def scratch_bytes(kernel: Kernel) -> int:
     return max(ends, default=0)
 
 
-def allocate(kernel: Kernel, target: Target) -> Kernel:
+def _alignment(buffer: Value, target: Target) -> int:
+    if not buffer.dims:
+        return buffer.dtype.bytes
     # On a GPU, a swizzle is free of conflicts only from the first bank.
-    alignment = 4 * target.banks.count if isinstance(target, Gpu) else target.cache_line
+    return 4 * target.banks.count if isinstance(target, Gpu) else target.cache_line
+
+
+def allocate(kernel: Kernel, target: Target) -> Kernel:
     placed: list[tuple[_Lifetime, int]] = []
     for life in _lifetimes(kernel):
-        size, offset = life.op.result.layout.bytes, 0
+        size, offset, alignment = life.op.result.layout.bytes, 0, _alignment(life.op.result, target)
         live = sorted(((start, other) for other, start in placed if other.last >= life.first), key=lambda pair: pair[0])
         for start, other in live:
             if offset + size > start:
                 offset = max(offset, -(-(start + other.op.result.layout.bytes) // alignment) * alignment)
         if offset + size > target.scratch_bytes:
             dims = dict.fromkeys(dim for each in (*(other for _, other in live), life) for dim in each.op.result.dims)
+            shown = ", ".join(show_size(kernel, dim) for dim in dims if dim.isidentifier())
             raise ConfigError(
-                f"tiles with {', '.join(show_size(kernel, dim) for dim in dims)} need {offset + size} bytes of "
+                f"{f'tiles with {shown}' if shown else 'the buffers'} need {offset + size} bytes of "
                 f"{'LDS' if isinstance(target, Gpu) else 'scratch'}, but {target.name} has {target.scratch_bytes}",
-                "Use smaller tiles.",
+                "Use smaller tiles." if shown else "Declare less scratch.",
                 life.op.location,
             )
         placed.append((life, offset))

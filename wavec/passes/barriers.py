@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from wavec.ir.core import Kernel, Op, Region, Value
 from wavec.ir.effects import global_accesses, scratch_accesses
 from wavec.ir.lowered import Allocate, AwaitCopies, Barrier, Copy, Sweep
-from wavec.ir.ops import Arrive, For, If
+from wavec.ir.ops import Arrive, Atomic, For, If
 from wavec.ir.traverse import walk
 from wavec.layout.distribution import Distribution
 from wavec.passes.allocate import origins
@@ -85,7 +85,7 @@ class _Placer:
             elif isinstance(op, If):
                 (then, first), (otherwise, second) = self.region(op.then, state), self.region(op.otherwise, state)
                 op, state = replace(op, then=then, otherwise=otherwise), first | second
-            elif isinstance(op, Arrive):
+            elif isinstance(op, Arrive | Atomic):
                 # It has barriers of its own, after which every thread reads the flag.
                 assert op.flag is not None
                 state = frozenset([_Touch(op.flag, writes=False)])

@@ -1,31 +1,44 @@
-"""Finds the accesses that could leave their memory, as conditions to test before each launch.
+"""Finds the accesses and views that could leave their memory, as conditions to test before each launch.
 
 Masks drop whatever lies outside a memory. That is right for the padding of an edge tile, and a hidden bug for
-anything else, so two things are errors:
+anything else, so these are errors:
 
 - an index that is within the symbolic shape could pass the physical extent;
-- a whole tile or element provably lies outside the symbolic shape.
+- a whole tile or element provably lies outside the symbolic shape;
+- a view as another dtype provably overruns its memory, or is misaligned.
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from wavec.dtypes import boolean, i64
 from wavec.ir.core import Kernel, Op, Region, Value
-from wavec.ir.ops import Access, Argument, Arrive, Compute, Constant, For, If, Read, Workgroup, Write
-from wavec.ir.signature import BoundsCheck, scalar_name
+from wavec.ir.ops import Access, Argument, Arrive, Atomic, Compute, Constant, For, If, Read, Workgroup, Write
+from wavec.ir.signature import BoundsCheck, address_name, scalar_name
+from wavec.ir.views import Narrow, Part, Permute, Reinterpret, Slice, View
+from wavec.passes.flow import memory_origins, origin_name
 from wavec.passes.intervals import Interval, interval_of
-from wavec.terms import Term, combine, substitute
+from wavec.terms import Term, combine, product, substitute
+
+
+@dataclass(frozen=True)
+class _Known:
+    """A memory whose geometry the launch decides. The address, modulo 16, is right if the memory is contiguous."""
+
+    extents: tuple[Term, ...]
+    address: Term
 
 
 class _Analysis:
     def __init__(self, kernel: Kernel, sizes: Mapping[str, int]) -> None:
-        self.kernel, self.sizes = kernel, sizes
-        self.parameters = dict(zip(kernel.body.arguments, kernel.parameters, strict=True))
-        self.intervals = {
-            value: Interval.exactly(scalar_name(parameter.name))
-            for value, parameter in self.parameters.items()
-            if parameter.shape is None and not parameter.dtype.is_float
-        }
+        self.kernel, self.sizes, self.origins = kernel, sizes, memory_origins(kernel)
+        self.intervals: dict[Value, Interval] = {}
+        self.memories: dict[Value, _Known] = {}
+        for value, parameter in zip(kernel.body.arguments, kernel.parameters, strict=True):
+            if parameter.shape is not None:
+                self.memories[value] = _Known(parameter.shape, address_name(parameter.name))
+            elif not parameter.dtype.is_float:
+                self.intervals[value] = Interval.exactly(scalar_name(parameter.name))
 
     def interval(self, value: Value) -> Interval:
         return self.intervals.get(value, Interval())
@@ -49,7 +62,7 @@ class _Analysis:
         for op in region.ops:
             if isinstance(op, For):
                 start, stop = self.interval(op.start), self.interval(op.stop)
-                fixed = start.point is not None and stop.point is not None
+                fixed = start.point is not None and stop.point is not None and not op.conditional
                 last = None if stop.high is None else combine("sub", stop.high, 1)
                 counter = op.body.arguments[0]
                 self.intervals[counter] = Interval(start.low, last, frozenset([counter]) if fixed else None)
@@ -60,33 +73,82 @@ class _Analysis:
                 for branch, taken in ((op.then, 1), (op.otherwise, 0)):
                     entered = True if known is None else combine("eq", known, taken)
                     yield from self.visit(branch, _both(guard, entered), certain and known is not None)
-            elif isinstance(op, Read | Write | Arrive):
-                yield from self.check(op, op.access, guard, certain)
+            elif isinstance(op, Read | Write | Arrive | Atomic | View):
+                # A place that is only offered to `select` may never be used.
+                used = certain and not isinstance(op, Narrow)
+                checks = self.view(op) if isinstance(op, Slice | Permute | Part | Reinterpret) else self.access(op.access, used)
+                for check in checks:
+                    condition = substitute(_both(guard, check.violated), self.kernel.fixed)
+                    if condition != 0:
+                        yield replace(check, violated=condition, location=op.location)
             elif len(op.results) == 1 and not op.result.dims:
                 self.intervals[op.result] = self.define(op)
 
-    def check(self, op: Op, access: Access, guard: Term, certain: bool) -> Iterator[BoundsCheck]:
-        parameter = self.parameters[access.memory]
-        for axis, (index, extent) in enumerate(zip(access.indices, parameter.shape or (), strict=True)):
+    def physical(self, memory: Value, axis: int, stop: Term | None) -> Iterator[BoundsCheck]:
+        """Elements below `stop` along the axis may be touched."""
+        for origin in self.origins[memory]:
+            parameter, place = origin.parameter, origin.axes[axis]
+            if place is not None and parameter.layout is not None and parameter.shape is not None:
+                extent, physical = parameter.shape[place], parameter.layout.shape[place]
+                end = extent if stop is None else combine("min", stop, extent)
+                if physical != extent:
+                    yield BoundsCheck(parameter.name, place, combine("lt", physical, end), combine("sub", end, 1), physical, True, None)
+
+    def access(self, access: Access, certain: bool) -> Iterator[BoundsCheck]:
+        name, known = origin_name(self.origins[access.memory]), self.memories.get(access.memory)
+        for axis, index in enumerate(access.indices):
             interval, size = self.interval(index.value), self.sizes[index.dim] if index.dim else 1
             first, last = (None if end is None else combine("mul", end, size) for end in (interval.low, interval.high))
-            findings: list[tuple[Term, Term, Term, bool]] = []
-            if parameter.layout is not None and parameter.layout.shape[axis] != extent:
-                stop = extent if last is None else combine("min", combine("add", last, size), extent)
-                physical = parameter.layout.shape[axis]
-                findings.append((combine("lt", physical, stop), combine("sub", stop, 1), physical, True))
+            yield from self.physical(access.memory, axis, None if last is None else combine("add", last, size))
+            if known is None:
+                continue
+            extent = known.extents[axis]
             # Unless both ends are reached, only a range that lies wholly outside is a proof.
             highest, lowest = (last, first) if certain and interval.variables is not None else (first, last)
             # The only tile of an empty dimension is all padding, and an empty memory may stand in for an unused one.
             occupied = True if certain and index.dim is None else combine("lt", 0, extent)
             if highest is not None:
-                findings.append((_both(occupied, combine("le", extent, highest)), highest, extent, False))
+                yield BoundsCheck(name, axis, _both(occupied, combine("le", extent, highest)), highest, extent, False, None)
             if lowest is not None:
-                findings.append((combine("lt", lowest, 0), lowest, extent, False))
-            for violated, reached, limit, is_physical in findings:
-                condition = substitute(_both(guard, violated), self.kernel.fixed)
-                if condition != 0:
-                    yield BoundsCheck(parameter.name, axis, condition, reached, limit, is_physical, op.location)
+                yield BoundsCheck(name, axis, combine("lt", lowest, 0), lowest, extent, False, None)
+
+    def view(self, op: Slice | Permute | Part | Reinterpret) -> Iterator[BoundsCheck]:
+        source = self.memories.get(op.memory)
+        if isinstance(op, Reinterpret):
+            yield from self.reinterpret(op, source)
+        elif isinstance(op, Slice):
+            yield from self.physical(op.memory, op.axis, self.interval(op.stop).high)
+            start, stop = self.interval(op.start).point, self.interval(op.stop).point
+            if source is not None and start is not None and stop is not None:
+                extents = list(source.extents)
+                start = combine("min", combine("max", start, 0), extents[op.axis])
+                extents[op.axis] = combine("sub", combine("min", combine("max", stop, start), extents[op.axis]), start)
+                skipped = product([start, *extents[op.axis + 1 :], op.memory.dtype.bytes])
+                self.memories[op.result] = _Known(tuple(extents), combine("add", source.address, skipped))
+        elif source is not None:
+            extents = [source.extents[axis] for axis in op.order] if isinstance(op, Permute) else list(source.extents)
+            self.memories[op.result] = replace(source, extents=tuple(extents))
+
+    def reinterpret(self, op: Reinterpret, source: _Known | None) -> Iterator[BoundsCheck]:
+        for axis in range(len(op.memory.type.dims)):
+            yield from self.physical(op.memory, axis, None)
+        offset, shape = self.interval(op.offset), [self.interval(extent).point for extent in op.shape]
+        extents = tuple(extent for extent in shape if extent is not None)
+        if source is None or len(extents) < len(shape) or offset.variables is None or offset.low is None or offset.high is None:
+            return
+        name, dtype = origin_name(self.origins[op.memory]), op.result.dtype
+        room = product([*source.extents, op.memory.dtype.bytes])
+        end = combine("add", offset.high, product([*extents, dtype.bytes]))
+        misplaced = combine("mod", combine("add", source.address, offset.high), dtype.alignment)
+        view = f"this {dtype} view of `{name}`"
+        for violated, reached, extent, message in (
+            (combine("lt", room, end), end, room, f"{view} ends at byte {{reached}}, and overruns its {{extent}} bytes"),
+            (combine("lt", offset.low, 0), offset.low, room, f"{view} starts at byte {{reached}}, before the memory"),
+            (combine("ne", misplaced, 0), offset.high, dtype.alignment, f"{view} at byte {{reached}} is misaligned: its address must be a multiple of {{extent}}"),
+        ):
+            yield BoundsCheck(name, 0, violated, reached, extent, False, None, message)
+        if offset.point is not None:
+            self.memories[op.result] = _Known(extents, combine("add", source.address, offset.point))
 
 
 def _both(first: Term, second: Term) -> Term:

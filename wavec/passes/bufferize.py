@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from wavec.ir.builder import Builder
 from wavec.ir.core import Kernel, Op, Region, ScratchType, Value
-from wavec.ir.lowered import Allocate, Multiply, Sweep
+from wavec.ir.lowered import Allocate, Fold, Multiply, Sweep
 from wavec.ir.ops import For, If
 from wavec.ir.traverse import free_values, regions
 from wavec.layout.scratch import ScratchLayout
@@ -77,7 +77,10 @@ class _Bufferizer:
         if isinstance(op, Sweep):
             inputs = {value: self.buffers[value] for value in _tiles(free_values(op))}
             sweep = fetching(op, inputs)
-            for result in op.results:
+            if isinstance(sweep, Fold):
+                self.buffers.update({result: self.allocate(build, result, op) for result in _tiles(op.results)})
+                sweep = replace(sweep, into=tuple(self.buffers[result] for result in _tiles(op.results)), results=_scalars(op.results))
+            for result in () if isinstance(op, Fold) else op.results:
                 dead = (
                     buffer
                     for value, buffer in inputs.items()

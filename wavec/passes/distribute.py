@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from wavec.errors import ConfigError
 from wavec.ir.core import Kernel, Op, Region, TileType, Value
 from wavec.ir.effects import global_accesses
-from wavec.ir.lowered import Sweep
+from wavec.ir.lowered import Fold, Sweep
 from wavec.ir.ops import For, If, Mma
 from wavec.ir.traverse import defined_in, free_values, map_regions, retype, walk
 from wavec.layout.distribution import Distribution
@@ -51,10 +51,16 @@ class _Family:
     sweeps: tuple[Sweep, ...]
 
 
-def _links(op: Op) -> Iterable[Sequence[Value | Sweep]]:
+def _inputs(sweep: Sweep) -> list[Value]:
+    """The held tiles that have all of a sweep's dimensions."""
+    return [value for value in free_values(sweep) if value.is_tile and set(value.dims) == set(sweep.dims)]
+
+
+def _links(op: Op, folded: set[Value]) -> Iterable[Sequence[Value | Sweep]]:
     match op:
         case Sweep():
-            return [(op, *op.results, *(v for v in free_values(op) if v.is_tile and set(v.dims) == set(op.dims)))]
+            members = (op, *(value for value in _inputs(op) if value not in folded))
+            return [members, op.results] if isinstance(op, Fold) else [(*members, *op.results)]
         case Mma():
             return [(op.result, op.accumulator)]
         case For():
@@ -73,9 +79,10 @@ def _families(kernel: Kernel) -> list[_Family]:
             member = parents[member]
         return member
 
+    folded = {result for op in walk(kernel.body.ops) if isinstance(op, Fold) for result in op.results}
     for op in walk(kernel.body.ops):
-        for linked in _links(op):
-            for member in linked if linked[0].dims else ():
+        for linked in _links(op, folded):
+            for member in linked if isinstance(linked[0], Sweep) or linked[0].is_tile else ():
                 parents[root(member)] = root(linked[0])
     members = defaultdict(list)
     for member in list(parents):
@@ -110,7 +117,7 @@ def _plan(kernel: Kernel, op: Mma, target: Target, waves: Waves, family_of: Mapp
 
 def _check_registers(kernel: Kernel, family: _Family, distribution: Distribution, gpu: Gpu, waves: int) -> None:
     """Up to a point a tile can spill, and the report says so. Past it, compiling would take minutes."""
-    itemsize = max(value.dtype.bytes for value in (*family.values, *defined_in(family.sweeps)) if value.dims)
+    itemsize = max(value.dtype.bytes for value in (*family.values, *(v for s in family.sweeps for v in free_values(s)), *defined_in(family.sweeps)) if value.is_tile)
     needed = len(distribution.fragments()) * math.ceil(distribution.width * itemsize / 4)
     if needed > gpu.registers:
         raise ConfigError(
@@ -138,7 +145,8 @@ def distribute(kernel: Kernel, target: Target, waves: Waves) -> tuple[Kernel, li
 
     chosen: dict[Value | Op, Distribution] = {}
     for family in families:
-        distribution = next((decided[value] for value in family.values if value in decided), None)
+        related = (*family.values, *(value for sweep in family.sweeps for value in _inputs(sweep)))
+        distribution = next((decided[value] for value in related if value in decided), None)
         wishes = _wishes(family) + [staged[value] for value in family.values if value in staged]
         if isinstance(target, Gpu):
             distribution = distribution or spread_over_threads(
@@ -157,6 +165,8 @@ def distribute(kernel: Kernel, target: Target, waves: Waves) -> tuple[Kernel, li
                 own = spread_over_loops(family.dims, sizes, local or wishes[:1], target, itemsize)
             assert own is not None
             chosen[sweep] = own
+            if isinstance(sweep, Fold):
+                decided.update({result: own.project(result.dims) for result in sweep.results})
             for value in free_values(sweep):
                 if value.is_tile and len(value.dims) < len(sweep.dims):
                     decided.setdefault(value, own.project(value.dims))

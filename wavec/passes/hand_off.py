@@ -9,13 +9,13 @@ from dataclasses import replace
 
 from wavec.ir.core import Kernel, Op
 from wavec.ir.effects import global_accesses
-from wavec.ir.ops import Access, Arrive, Read, Write
+from wavec.ir.ops import Access, Arrive, Atomic, Read, Write
 from wavec.ir.traverse import rewrite_kernel
 from wavec.layout.facts import Reach
 
 
 def write_through(kernel: Kernel) -> Kernel:
-    """Leaves the fences in where an access has no cache bits, as past the reach of a buffer instruction."""
+    """Leaves the fences in where an access has no cache bits: an atomic, or one past a buffer instruction's reach."""
     accesses = list(global_accesses(kernel.body.ops))
     written = frozenset[int]().union(*(access.memory.facts.storages for _, access, writes in accesses if writes))
 
@@ -29,4 +29,5 @@ def write_through(kernel: Kernel) -> Kernel:
 
     arrives = any(isinstance(op, Arrive) for op, _, _ in accesses)
     reachable = all(access.memory.facts.reach < Reach.NONE for _, access, _ in accesses if is_shared(access))
-    return rewrite_kernel(kernel, mark) if arrives and reachable else kernel
+    atomics = any(isinstance(op, Atomic) or (isinstance(op, Write) and op.update) for op, _, _ in accesses)
+    return rewrite_kernel(kernel, mark) if arrives and reachable and not atomics else kernel

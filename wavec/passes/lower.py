@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from wavec.errors import ConfigError
 from wavec.ir.core import Kernel
 from wavec.ir.signature import Variant
+from wavec.ir.ops import Print
+from wavec.ir.traverse import rewrite_kernel
 from wavec.ir.verifier import verify
 from wavec.layout.decision import Decision
 from wavec.passes.address import describe_memories
@@ -13,6 +15,8 @@ from wavec.passes.allocate import allocate, scratch_bytes
 from wavec.passes.barriers import place_barriers
 from wavec.passes.bufferize import bufferize
 from wavec.passes.distribute import Waves, default_waves, distribute, wave_count
+from wavec.passes.flatten import flatten_memories
+from wavec.passes.folds import split_folds
 from wavec.passes.hand_off import write_through
 from wavec.passes.nest import nest
 from wavec.passes.peel import peel
@@ -34,6 +38,12 @@ def _schedule(kernel: Kernel, gpu: Gpu, threads: int, direct: bool) -> Kernel:
     return place_barriers(allocate(kernel, gpu), threads)
 
 
+def resolve_memories(kernel: Kernel, variant: Variant, decisions: Mapping[str, Decision]) -> Kernel:
+    """The part of lowering that no target influences. The interpreter runs its result."""
+    verify(kernel)
+    return simplify(flatten_memories(describe_memories(kernel, variant, decisions)))
+
+
 def lower(
     kernel: Kernel,
     target: Target,
@@ -43,8 +53,8 @@ def lower(
     fenced: bool,
 ) -> Lowered:
     """Takes a specialized kernel down to what code generation emits op for op."""
-    verify(kernel)
-    kernel = fuse_accumulation(simplify(describe_memories(kernel, variant, decisions)))
+    kernel = rewrite_kernel(kernel, lambda op: [] if isinstance(op, Print) else [op])
+    kernel = fuse_accumulation(resolve_memories(kernel, variant, decisions))
     if isinstance(target, Gpu):
         waves = waves or default_waves(kernel, target)
         threads = target.lanes * wave_count(waves)
@@ -57,7 +67,7 @@ def lower(
     if not isinstance(target, Gpu):
         kernel = allocate(bufferize(kernel, target), target)
     else:
-        kernel = stage_exchanges(kernel)
+        kernel = stage_exchanges(split_folds(kernel, target))
         try:
             kernel = _schedule(kernel, target, threads, direct=target.direct_to_scratch)
         except ConfigError:  # two buffers an operand did not fit, though one may

@@ -4,6 +4,7 @@ Afterwards a tile exists only where it must be held: as an mma's operand or resu
 several sweeps need it, or when its memory changes before it is used. All else is computed where it is consumed.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,14 +12,14 @@ from dataclasses import dataclass, replace
 from wavec.ir.builder import Builder
 from wavec.ir.core import Kernel, Op, Region, Value
 from wavec.ir.effects import may_change
-from wavec.ir.lowered import Sweep
-from wavec.ir.ops import Compute, Constant, For, Iota, Mma, Read, Write
+from wavec.ir.lowered import Fold, Sweep
+from wavec.ir.ops import Compute, Constant, For, Gather, Iota, Mma, Read, Reduce, Scatter, Write
 from wavec.ir.traverse import clone, map_operands, map_regions, operands, regions
 from wavec.targets.model import Gpu, Target
 
 
 def _is_fusable(op: Op) -> bool:
-    return isinstance(op, Constant | Iota | Compute | Read) and op.result.is_tile
+    return isinstance(op, Constant | Iota | Compute | Read | Gather) and op.result.is_tile
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,12 @@ def _steps(region: Region, loops: int = 0) -> Iterator[_Step]:
     yield _Step(None, region.yields, loops)
 
 
-def _is_stale(read: Read, between: list[_Step], consumer: Op | None) -> bool:
-    if any(step.op is not None and may_change(step.op, read.access) for step in between):
+def _is_stale(read: Read | Gather, between: list[_Step], consumer: Op | None) -> bool:
+    if any(step.op is not None and may_change(step.op, read) for step in between):
         return True
     # An update in place is safe, since each element is read before it is written.
-    return isinstance(consumer, Write) and may_change(consumer, read.access) and consumer.access != read.access
+    in_place = isinstance(consumer, Write) and isinstance(read, Read) and consumer.access == read.access
+    return consumer is not None and may_change(consumer, read) and not in_place
 
 
 def _held_values(body: Region, hold_operand_reads: bool) -> set[Value]:
@@ -58,13 +60,13 @@ def _held_values(body: Region, hold_operand_reads: bool) -> set[Value]:
             free = isinstance(op, Constant | Iota) or (isinstance(op, Compute) and op.operator == "broadcast")
             repeated = len(needed) > 1 or steps[end].loops > step.loops
             staged = hold_operand_reads and isinstance(steps[end].op, Mma)
-            stale = isinstance(op, Read) and (staged or _is_stale(op, steps[place + 1 : end], steps[end].op))
+            stale = isinstance(op, Read | Gather) and (staged or _is_stale(op, steps[place + 1 : end], steps[end].op))
             if not free and (repeated or stale):
                 held.add(op.result)
             else:
                 inherited = needed
         for slot, value in enumerate(step.uses):
-            consumers[value] |= {(place, slot)} if inherited is None else inherited
+            consumers[value] |= {(place, 0 if isinstance(op, Reduce | Scatter) else slot)} if inherited is None else inherited
     return held
 
 
@@ -73,31 +75,41 @@ class _Nester:
         self.held, self.widen_operands = held, widen_operands
         self.pending: dict[Value, Op] = {}  # in program order
 
-    def recipe(self, value: Value) -> tuple[list[Op], Value]:
-        """Fresh ops that compute a value from held tiles and scalars."""
-        needed, frontier = set(), [value]
+    def recipe(self, *values: Value) -> tuple[list[Op], tuple[Value, ...]]:
+        """Fresh ops that compute values from held tiles and scalars."""
+        needed, frontier = set(), list(values)
         while frontier:
             if (current := frontier.pop()) in self.pending and current not in needed:
                 needed.add(current)
                 frontier += operands(self.pending[current])
         names: dict[Value, Value] = {}
         ops = clone((op for result, op in self.pending.items() if result in needed), names)
-        return ops, names.get(value, value)
+        return ops, tuple(names.get(value, value) for value in values)
 
     def hold(self, build: Builder, value: Value, user: Op | None) -> Value:
         if value not in self.pending:
             return value
-        ops, result = self.recipe(value)
+        ops, (result,) = self.recipe(value)
         location = (user or self.pending[value]).location
         return build.define(Sweep(value.dims, Region(tuple(ops), (result,)), location=location), value.type)
 
     def operand(self, build: Builder, value: Value, mma: Mma) -> Value:
         """A sweep of its own for each operand, which staging then points at scratch."""
         inner = Builder()
-        inner.ops, result = self.recipe(value)
+        inner.ops, (result,) = self.recipe(value)
         if self.widen_operands:
             result = inner.cast(result, mma.result.dtype)
         return build.define(Sweep(value.dims, Region(tuple(inner.ops), (result,)), location=mma.location), result.type)
+
+    def fold(self, build: Builder, op: Reduce) -> None:
+        """Only sweeps use a fold's tiles, so that whatever carries them is free to be distributed otherwise."""
+        ops, values = self.recipe(*op.operands)
+        raw = tuple(Value(result.type) if result.is_tile else result for result in op.results)
+        fold = Fold(op.operands[0].dims, Region(tuple(ops), values), dim=op.dim, identities=op.identities, combiner=op.combiner)
+        build.add(replace(fold, results=raw, location=op.location))
+        for result, source in zip(op.results, raw, strict=True):
+            if result.is_tile:
+                self.pending[result] = Compute("broadcast", (source,), results=(result,), location=op.location)
 
     def region(self, region: Region) -> Region:
         build = Builder()
@@ -109,14 +121,19 @@ class _Nester:
                     build.ops[-1] = replace(build.ops[-1], results=op.results)
                     del self.pending[op.result]
             elif isinstance(op, Write) and op.access.dims:
-                ops, value = self.recipe(op.value)
+                ops, (value,) = self.recipe(op.value)
                 build.add(Sweep(op.access.dims, Region((*ops, replace(op, value=value))), location=op.location))
+            elif isinstance(op, Scatter) and op.index.dims:
+                ops, (value, index) = self.recipe(op.value, op.index)
+                build.add(Sweep(op.index.dims, Region((*ops, replace(op, value=value, index=index))), location=op.location))
+            elif isinstance(op, Reduce):
+                self.fold(build, op)
             elif isinstance(op, Mma):
                 accumulator = self.hold(build, op.accumulator, op)
                 left, right = self.operand(build, op.left, op), self.operand(build, op.right, op)
                 build.add(replace(op, left=left, right=right, accumulator=accumulator))
             else:
-                build.add(map_regions(map_operands(op, lambda value, op=op: self.hold(build, value, op)), self.region))  # type: ignore[misc]
+                build.add(map_regions(map_operands(op, functools.partial(self.hold, build, user=op)), self.region))
         yields = tuple(self.hold(build, value, None) for value in region.yields)
         return Region(tuple(build.ops), yields, region.arguments)
 

@@ -74,7 +74,7 @@ def peel(kernel: Kernel) -> Kernel:
     defined, sizes = definitions(kernel.body.ops), tile_sizes(kernel)
 
     def split(op: Op) -> Iterable[Op]:
-        nested = list(walk(op.body.ops)) if isinstance(op, For) else []
+        nested = list(walk(op.body.ops)) if isinstance(op, For) and not op.conditional else []
         hot = any(isinstance(each, Multiply) for each in nested) and not any(isinstance(each, For) for each in nested)
         return _Peeler(op, defined, sizes).peel() if isinstance(op, For) and hot else [op]
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from wavec.ir.builder import Builder
 from wavec.ir.core import Kernel, Op, Region, Value
 from wavec.ir.effects import global_accesses, may_change
-from wavec.ir.lowered import Allocate, AwaitCopies, Copy, Multiply, SchedulingBarrier, Stash, Sweep
-from wavec.ir.ops import Argument, Compute, Constant, For, Read, Workgroup
+from wavec.ir.lowered import Allocate, AwaitCopies, Copy, Describe, Fold, Multiply, SchedulingBarrier, Stash, Sweep
+from wavec.ir.ops import Argument, Compute, Constant, For, Gather, Read, Workgroup
 from wavec.ir.traverse import clone, free_values, rename, rewrite, rewrite_kernel, walk
 from wavec.layout.facts import Reach
 from wavec.targets.model import Gpu
@@ -49,12 +49,12 @@ def _producers(sweep: Sweep, loop: For) -> set[Op] | None:
         if value in loop.body.arguments[1:]:
             return None
         if (op := defined.get(value)) is not None and op not in found:
-            if not isinstance(op, Sweep | Compute | Constant | Argument | Workgroup):
+            if isinstance(op, Fold) or not isinstance(op, Sweep | Describe | Compute | Constant | Argument | Workgroup):
                 return None
             found.add(op)
             pending += free_values(op)
-    reads = [access for _, access, _ in global_accesses(found)]
-    return None if any(may_change(op, access) for op in walk(loop.body.ops) for access in reads) else found
+    reads = [op for op in walk([sweep, *found]) if isinstance(op, Read | Gather)]
+    return None if any(may_change(op, read) for op in walk(loop.body.ops) for read in reads) else found
 
 
 def _find_prefetch(loop: For) -> _Prefetch | None:
@@ -150,7 +150,7 @@ def _double_buffered(build: Builder, loop: For, prefetch: _Prefetch, rest: list[
 def pipeline(kernel: Kernel, gpu: Gpu, threads: int, direct: bool) -> Kernel:
     def rotate(op: Op) -> Iterable[Op]:
         innermost = isinstance(op, For) and not any(isinstance(nested, For) for nested in walk(op.body.ops))
-        if not isinstance(op, For) or not innermost or (prefetch := _find_prefetch(op)) is None:
+        if not isinstance(op, For) or op.conditional or not innermost or (prefetch := _find_prefetch(op)) is None:
             return [op]
         build = Builder()
         build.ops += [each for each in op.body.ops if isinstance(each, Allocate) and each.result in prefetch.buffers]

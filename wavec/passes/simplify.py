@@ -7,7 +7,7 @@ from wavec import terms
 from wavec.dtypes import boolean, i64
 from wavec.ir.core import Kernel, Op, Region, Value
 from wavec.ir.effects import has_effect
-from wavec.ir.lowered import Remaining
+from wavec.ir.lowered import Describe, Remaining
 from wavec.ir.ops import Argument, Compute, Constant, For, If, Iota, Mma, Workgroup
 from wavec.ir.traverse import (
     definitions,
@@ -20,7 +20,7 @@ from wavec.ir.traverse import (
     walk,
 )
 
-_PURE = (Constant, Argument, Workgroup, Iota, Compute, Remaining)
+_PURE = (Constant, Argument, Workgroup, Iota, Compute, Remaining, Describe)
 
 
 def _pick(values: tuple[Value, ...], places: list[int]) -> tuple[Value, ...]:
@@ -48,7 +48,7 @@ class _Folder:
 
     def fold(self, op: Compute) -> Op | Value:
         known = [self.integers.get(value) for value in op.operands]
-        if op.operator == "select" and known[0] is not None:
+        if op.operator == "select" and (known[0] is not None or op.operands[1] is op.operands[2]):
             chosen = op.operands[1 if known[0] else 2]
             return chosen if chosen.type == op.result.type else op
         if op.operator not in terms.OPERATORS or op.result.dims or op.operands[0].dtype is not i64:
@@ -66,6 +66,8 @@ class _Folder:
         else:
             rows = zip(op.then.yields, op.otherwise.yields, op.then.yields, strict=True)
         unchanged = {place: (inner, outer) for place, (inner, other, outer) in enumerate(rows) if inner is other}
+        if isinstance(op, For) and op.conditional:
+            unchanged.pop(0, None)
         self.names.update({op.results[place]: outer for place, (_, outer) in unchanged.items()})
         kept = _keep_results(op, [place for place in range(len(op.results)) if place not in unchanged])
         return rename(kept, dict(unchanged.values())) if unchanged else kept
@@ -109,7 +111,7 @@ def _live_values(body: Region) -> set[Value]:
         for op in region.ops:
             nested = list(regions(op).values())
             carried = isinstance(op, For | If)
-            direct = (op.start, op.stop) if isinstance(op, For) else operands(op)
+            direct = (op.start, op.stop, *op.results[: op.conditional]) if isinstance(op, For) else operands(op)
             needs[op] = [
                 *direct,
                 *([parent] if parent else []),

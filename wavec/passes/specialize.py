@@ -5,12 +5,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from wavec.errors import ConfigError
-from wavec.ir.core import Kernel, Op
+from wavec.ir.core import Kernel, Op, ScratchType
 from wavec.ir.effects import global_accesses
-from wavec.ir.ops import Argument, Constant, Mma
+from wavec.ir.lowered import Allocate
+from wavec.ir.ops import Argument, Constant, Mma, Scratch
 from wavec.ir.signature import Signature
-from wavec.ir.traverse import defined_in, rewrite_kernel, walk
+from wavec.ir.traverse import defined_in, retype, rewrite_kernel, walk
 from wavec.passes.bounds import bounds_checks
+from wavec.layout.scratch import ScratchLayout
+from wavec.passes.flow import memory_origins
 from wavec.passes.simplify import simplify
 from wavec.targets.model import Gpu, Target
 from wavec.terms import evaluate, show, symbols_in
@@ -20,7 +23,8 @@ MAX_TILE_ELEMENTS = 1 << 22
 
 def used_symbols(kernel: Kernel) -> frozenset[str]:
     declared = [term for p in kernel.parameters for term in (*(p.shape or ()), *(p.layout.terms if p.layout else ()))]
-    in_body = (op.name for op in walk(kernel.body.ops) if isinstance(op, Argument))
+    ops = list(walk(kernel.body.ops))
+    in_body = [*(op.name for op in ops if isinstance(op, Argument)), *(op.count for op in ops if isinstance(op, Scratch))]
     return symbols_in(*declared, *kernel.grid, *kernel.tiles.values(), *in_body)
 
 
@@ -33,7 +37,7 @@ def _default_sizes(kernel: Kernel, target: Target) -> dict[str, int]:
             for dim in op.result.dims:
                 sizes.setdefault(dim, 128 if on_gpu else 192)
             sizes.setdefault(op.depth, 128 // op.left.dtype.bytes if on_gpu else 256)
-    for value in sorted(defined_in(kernel.body.ops), key=lambda value: -len(value.dims)):
+    for value in sorted((value for value in defined_in(kernel.body.ops) if value.is_tile), key=lambda value: -len(value.dims)):
         for dim, size in zip(
             reversed(value.dims), {1: (1024,), 2: (128, 32)}.get(len(value.dims), (64, 8)), strict=False
         ):
@@ -54,10 +58,12 @@ def fixed_values(kernel: Kernel, chosen: Mapping[str, int], target: Target) -> d
     for dim, size in kernel.tiles.items():
         if isinstance(size, str) and size not in kernel.tiles and size not in extents:
             values.setdefault(size, defaults.get(dim, 4))
-    for dim, size in kernel.tiles.items():
+    static = [(f"the tile size of {dim}", size) for dim, size in kernel.tiles.items()]
+    static += [("the length of a scratch", op.count) for op in walk(kernel.body.ops) if isinstance(op, Scratch)]
+    for what, size in static:
         for name in sorted(symbols_in(size) - values.keys()):
             raise ConfigError(
-                f"{name} is unbound, but the tile size of {dim} must be known at compile time",
+                f"{name} is unbound, but {what} must be known at compile time",
                 f"Fix it with `Config({{{name}: ...}})`.",
                 kernel.location,
             )
@@ -82,7 +88,7 @@ def _check_sizes(kernel: Kernel) -> None:
             raise ConfigError(f"{show_size(kernel, dim)} is not positive", "Use 1 or more.", kernel.location)
     for op in walk(kernel.body.ops):
         for value in op.results:
-            if math.prod(sizes[dim] for dim in value.dims) > MAX_TILE_ELEMENTS:
+            if value.is_tile and math.prod(sizes[dim] for dim in value.dims) > MAX_TILE_ELEMENTS:
                 shown = ", ".join(show_size(kernel, dim) for dim in value.dims)
                 raise ConfigError(
                     f"a tile with {shown} passes the limit of {MAX_TILE_ELEMENTS} elements",
@@ -91,21 +97,31 @@ def _check_sizes(kernel: Kernel) -> None:
                 )
 
 
+def _sized(op: Scratch, fixed: Mapping[str, int]) -> ScratchType:
+    count = evaluate(op.count, fixed)
+    if not 1 <= count <= MAX_TILE_ELEMENTS:
+        raise ConfigError(f"a scratch cannot have {count} elements", f"Use from 1 to {MAX_TILE_ELEMENTS}.", op.location)
+    return ScratchType((), op.result.dtype, ScratchLayout((), (), count * op.result.dtype.bytes))
+
+
 def specialize(kernel: Kernel, fixed: Mapping[str, int]) -> Kernel:
     def fix(op: Op) -> Iterable[Op]:
         if isinstance(op, Argument) and op.name in fixed:
             return [Constant(fixed[op.name], results=op.results, location=op.location)]
-        return [op]
+        return [Allocate(results=op.results, location=op.location) if isinstance(op, Scratch) else op]
 
-    kernel = simplify(rewrite_kernel(replace(kernel, fixed=dict(fixed)), fix))
+    buffers = {op.result: _sized(op, fixed) for op in walk(kernel.body.ops) if isinstance(op, Scratch)}
+    kernel = rewrite_kernel(replace(kernel, fixed=dict(fixed)), fix)
+    kernel = simplify(retype(kernel, buffers) if buffers else kernel)
     _check_sizes(kernel)
     return kernel
 
 
 def signature_of(kernel: Kernel) -> Signature:
     """The launch interface of a specialized kernel."""
-    names = dict(zip(kernel.body.arguments, (parameter.name for parameter in kernel.parameters), strict=True))
-    written = frozenset(names[access.memory] for _, access, writes in global_accesses(kernel.body.ops) if writes)
+    origins = memory_origins(kernel)
+    targets = (access.memory for _, access, writes in global_accesses(kernel.body.ops) if writes)
+    written = frozenset(origin.parameter.name for memory in targets for origin in origins[memory])
     sizes = tile_sizes(kernel)
     symbols = tuple(sorted(used_symbols(kernel) - kernel.fixed.keys()))
     checks = bounds_checks(kernel, sizes)

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from wavec.dtypes import i32, i64
+from wavec.dtypes import i64
 from wavec.ir.builder import Builder
 from wavec.ir.core import Kernel, Op, Region, ScratchType, TileType, Value
 from wavec.ir.lowered import Allocate, Bound, Fetch, Multiply, Remaining, Stash, Sweep
-from wavec.ir.ops import Arrive, Compute, Mma, Read
+from wavec.ir.ops import Arrive, Atomic, Compute, Mma, Read
 from wavec.ir.traverse import free_values, map_regions, rename, rewrite_kernel
 from wavec.layout.scratch import ScratchLayout
 from wavec.passes.matrix import MatrixPlan
@@ -108,10 +108,9 @@ def stage_exchanges(kernel: Kernel) -> Kernel:
 
     def stage(op: Op) -> Iterable[Op]:
         build = Builder(lambda: op.location)
-        if isinstance(op, Arrive):
-            op = replace(
-                op, flag=build.define(Allocate(), ScratchType((), i32, ScratchLayout.rows((), sizes, i32.bytes)))
-            )
+        if isinstance(op, Arrive | Atomic):
+            dtype = op.access.memory.dtype
+            op = replace(op, flag=build.define(Allocate(), ScratchType((), dtype, ScratchLayout.rows((), sizes, dtype.bytes))))
         elif isinstance(op, Sweep) and op.distribution is not None:
             buffers = {}
             for value in free_values(op):

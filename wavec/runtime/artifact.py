@@ -76,7 +76,14 @@ def _parameter(data: Any) -> Parameter:
 def _dump_check(check: BoundsCheck) -> dict[str, Any]:
     terms = {"violated": _dump(check.violated), "reached": _dump(check.reached), "extent": _dump(check.extent)}
     where = check.location and [os.path.basename(check.location.file), check.location.line]
-    return {"memory": check.memory, "axis": check.axis, "physical": check.physical, "location": where, **terms}
+    return {
+        "memory": check.memory,
+        "axis": check.axis,
+        "physical": check.physical,
+        "location": where,
+        "message": check.message,
+        **terms,
+    }
 
 
 def _check(data: Any) -> BoundsCheck:
@@ -89,6 +96,7 @@ def _check(data: Any) -> BoundsCheck:
         extent,
         data["physical"],
         data["location"] and Location(*data["location"]),
+        data["message"],
     )
 
 

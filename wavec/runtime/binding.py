@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from wavec.errors import ConfigError, LayoutError
 from wavec.expressions import MAX_SYMBOL
 from wavec.ir.core import Parameter
-from wavec.ir.signature import BoundsCheck, Signature, stride_name
-from wavec.layout.facts import ArgumentClass
+from wavec.ir.signature import BoundsCheck, Signature, address_name, stride_name
+from wavec.layout.facts import ALIGNMENT, ArgumentClass
 from wavec.layout.memory import packed_strides
 from wavec.layout.overlap import overlaps_itself, span
 from wavec.runtime.arrays import Array
@@ -138,6 +138,9 @@ def _geometry(parameter: Parameter, array: Array, values: Mapping[str, int]) -> 
 def check_bounds(checks: Iterable[BoundsCheck], values: Mapping[str, int]) -> None:
     for check in checks:
         if evaluate(check.violated, values):
+            if check.message:
+                numbers = {"reached": evaluate(check.reached, values), "extent": evaluate(check.extent, values)}
+                raise LayoutError(check.message.format(**numbers), "Change its offset or its shape.", check.location)
             kind = "physical" if check.physical else "symbolic"
             shown = (
                 evaluate(check.extent, values)
@@ -187,7 +190,9 @@ def bind(
         spans.append((starts[-1] + low * itemsize, starts[-1] + high * itemsize))
         values.update({stride_name(parameter.name, axis): stride for axis, stride in enumerate(geometry.strides)})
     if workgroups:
-        check_bounds(signature.checks, {**values, **scalars})
+        places = zip(signature.memories, arrays, starts, strict=True)
+        addresses = {address_name(each.name): (array.address + start) % ALIGNMENT for each, array, start in places}
+        check_bounds(signature.checks, {**values, **scalars, **addresses})
     return Binding(values, tuple(classes), tuple(starts), tuple(spans), workgroups)
 
 

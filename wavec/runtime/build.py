@@ -20,6 +20,7 @@ from wavec.passes.widths import narrowed_loads
 from wavec.runtime.binding import check_fixed
 from wavec.runtime.cache import cached
 from wavec.runtime.config import Config
+from wavec.runtime.interpreted import INTERPRETER, interpreted_program
 from wavec.runtime.launcher import Launcher
 from wavec.runtime.program import Program
 from wavec.runtime.report import PerformanceWarning, performance_warnings
@@ -68,6 +69,8 @@ class Specialization:
         return {**files, "facts": json.dumps(facts).encode()}
 
     def _build(self, variant: Variant) -> Program:
+        if self.target is INTERPRETER:
+            return interpreted_program(self.kernel, self.signature, variant)
         abi, on_gpu = abi_of(self.signature, variant), isinstance(self.target, Gpu)
         options = (self.config.waves, self.config.hand_off) if on_gpu else ()
         description = f"{self.target.name} {options} {variant}\n{show_kernel(self.kernel)}"

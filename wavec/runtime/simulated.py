@@ -58,7 +58,8 @@ class Simulation:
         )
 
 
-SIMULATION: ContextVar[Simulation | None] = ContextVar("wavec_simulation", default=None)
+# The simulator or the interpreter, while one stands in for the hardware.
+SIMULATION: ContextVar[Any] = ContextVar("wavec_simulation", default=None)
 
 
 @contextmanager

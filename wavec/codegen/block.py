@@ -1,0 +1,138 @@
+"""The element-wise body of a sweep, on the fragments that one thread holds at one time."""
+
+import functools
+from collections.abc import Callable, Mapping
+
+from wavec.codegen import indexed, vectors
+from wavec.codegen.arithmetic import compute
+from wavec.codegen.casts import constant, from_storage, to_storage
+from wavec.codegen.context import Context, Fragments, Position
+from wavec.codegen.mlir import Ssa, element_of
+from wavec.codegen.scratch import ScratchView
+from wavec.codegen.synchronize import atomic
+from wavec.codegen.window import PointerWindow, Window, open_window
+from wavec.dtypes import DType
+from wavec.ir.core import Op, Value
+from wavec.ir.lowered import Fetch, Stash, Sweep
+from wavec.ir.ops import Compute, Constant, Gather, Iota, Read, Scatter, Write
+from wavec.layout.distribution import Distribution, Point
+from wavec.layout.pieces import Group, group_accesses
+
+Shift = Mapping[str, int]
+
+
+def groups_of(context: Context, distribution: Distribution, contiguous: str | None, dtype: DType) -> list[Group]:
+    return group_accesses(distribution, contiguous, max(1, context.target.vector_bytes // dtype.bytes))
+
+
+class Block:
+    """Evaluates fragments on demand, so that each is loaded, used and stored before the next takes up registers."""
+
+    def __init__(
+        self, context: Context, sweep: Sweep, windows: Mapping[Op, Window], position: Position, whole: bool
+    ) -> None:
+        assert sweep.distribution is not None
+        self.context, self.sweep, self.windows, self.position, self.whole = context, sweep, windows, position, whole
+        self.distribution = sweep.distribution
+        self.definitions = {op.result: op for op in sweep.body.ops if op.results}
+        self.known: dict[Value, Fragments] = {value: {} for value in self.definitions}
+        self.loaders: dict[Value, tuple[dict[Point, Group], Callable[[Shift, int], Ssa]]] = {}
+
+    def loader(self, op: Read | Fetch, own: Distribution) -> tuple[dict[Point, Group], Callable[[Shift, int], Ssa]]:
+        if op.result not in self.loaders:
+            load: Callable[[Shift, int], Ssa]
+            if isinstance(op, Fetch):
+                contiguous, load = op.buffer.layout.contiguous, ScratchView(self.context, op.buffer, self.position).load
+            else:
+                contiguous = op.access.contiguous
+                load = lambda shift, length: self.windows[op].load(self.position, shift, length, self.whole)  # noqa: E731
+            groups = groups_of(self.context, own, contiguous, op.result.dtype)
+            self.loaders[op.result] = {point: group for group in groups for point in group.fragments}, load
+        return self.loaders[op.result]
+
+    def evaluate(self, op: Op, own: Distribution, point: Point) -> Fragments:
+        context, mlir, shift = self.context, self.context.mlir, dict(zip(own.dims, point, strict=True))
+        match op:
+            case Constant():
+                return {point: constant(mlir, op.value, op.result.dtype, own.width)}
+            case Iota():
+                (dim,) = own.dims
+                first = vectors.splat(mlir, mlir.resize(mlir.add(self.position[dim], shift[dim]), "i32"), own.width)
+                return {point: mlir.add(first, vectors.ramp(mlir, own.width, "i32"))}
+            case Compute():
+                values = [vectors.splat(mlir, self.fragment(value, shift), own.width) for value in op.operands]
+                return {point: compute(mlir, op, values, context.constants.get(op.operands[-1]), not context.on_gpu)}
+            case Gather():
+                return {point: indexed.gather(context, op, self.fragment(op.index, shift))}
+        assert isinstance(op, Read | Fetch)
+        groups, load = self.loader(op, own)
+        group = groups[point]
+        pieces = [load(dict(zip(own.dims, piece, strict=True)), group.length) for piece in group.pieces]
+        fragments = vectors.transpose(mlir, pieces) if group.transposed else vectors.resplit(mlir, pieces, own.width)
+        return {
+            place: from_storage(mlir, part, op.result.dtype)
+            for place, part in zip(group.fragments, fragments, strict=True)
+        }
+
+    def fragment(self, value: Value, shift: Shift) -> Ssa:
+        if not value.is_tile:
+            return self.context.scalars[value]
+        own = self.distribution.project(value.dims)
+        point = tuple(shift[dim] for dim in own.dims)
+        if value not in self.definitions:
+            return self.context.tiles[value][point]
+        if point not in self.known[value]:
+            self.known[value].update(self.evaluate(self.definitions[value], own, point))
+        return self.known[value][point]
+
+    def at(self, value: Value, point: Point) -> Ssa:
+        return self.fragment(value, dict(zip(self.distribution.dims, point, strict=True)))
+
+    def scatter(self, value: Value, contiguous: str | None, store: Callable[[Ssa, Shift], None]) -> None:
+        mlir = self.context.mlir
+        for group in groups_of(self.context, self.distribution, contiguous, value.dtype):
+            fragments = [to_storage(mlir, self.at(value, point), value.dtype) for point in group.fragments]
+            pieces = (
+                vectors.transpose(mlir, fragments)
+                if group.transposed
+                else vectors.resplit(mlir, fragments, group.length)
+            )
+            for piece, point in zip(pieces, group.pieces, strict=True):
+                store(piece, dict(zip(self.distribution.dims, point, strict=True)))
+
+    def write(self, op: Write, piece: Ssa, shift: Shift) -> None:
+        self.windows[op].store(piece, self.position, shift, self.whole)
+
+    def update(self, op: Write, piece: Ssa, shift: Shift) -> None:
+        window, mlir = self.windows[op], self.context.mlir
+        assert isinstance(window, PointerWindow)
+
+        def apply() -> None:
+            address = window.address(self.position, shift)
+            atomic(self.context, op.update or "", address, vectors.element(mlir, piece), kind=element_of(piece))
+
+        mlir.branch(None if self.whole else window.exists(self.position, shift), apply)
+
+    def emit(self) -> list[Ssa]:
+        for op in self.sweep.body.ops:
+            if isinstance(op, Stash):
+                self.scatter(
+                    op.value, op.buffer.layout.contiguous, ScratchView(self.context, op.buffer, self.position).store
+                )
+            elif isinstance(op, Write) and op.update:
+                self.scatter(op.value, None, functools.partial(self.update, op))
+            elif isinstance(op, Write):
+                self.scatter(op.value, op.access.contiguous, functools.partial(self.write, op))
+            elif isinstance(op, Scatter):
+                for point in self.distribution.fragments():
+                    indexed.scatter(self.context, op, self.at(op.value, point), self.at(op.index, point))
+        return [self.at(value, point) for value in self.sweep.body.yields for point in self.distribution.fragments()]
+
+
+def open_windows(context: Context, sweep: Sweep) -> dict[Op, Window]:
+    """Atomics need addresses, which buffer instructions do not give."""
+    return {
+        op: PointerWindow(context, op.access) if isinstance(op, Write) and op.update else open_window(context, op.access)
+        for op in sweep.body.ops
+        if isinstance(op, Read | Write)
+    }

@@ -1,0 +1,192 @@
+"""Runs the tile IR in NumPy, one whole tile at a time. It is for debugging, and the reference for the back ends."""
+
+import ctypes
+from collections import deque
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wavec.errors import CompilerError
+from wavec.ir.core import Kernel, Op, Region, Value
+from wavec.ir.lowered import Address, Allocate, Describe
+from wavec.ir.ops import (
+    Access, Argument, Arrive, Atomic, Compute, Constant, For, Gather, If, Iota, Mma, Print, Read, Reduce, Scatter, Workgroup, Write,
+)
+from wavec.ir.semantics import Array, evaluate
+from wavec.ir.signature import offset_name
+from wavec.layout.overlap import span
+from wavec.terms import evaluate as evaluate_term
+
+_POISON = 0xFF  # NaN in every float type but the FNUZ ones
+
+
+@dataclass(frozen=True)
+class _Memory:
+    address: int
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class _Workgroup:
+    """A tile is an array whose axes follow its type's dimensions."""
+
+    def __init__(self, sizes: Mapping[str, int], launch: Mapping[str, int], place: tuple[int, ...]) -> None:
+        self.sizes, self.launch, self.place = sizes, launch, place
+        self.values: dict[Value, Any] = {}
+
+    def shape(self, dims: Sequence[str]) -> tuple[int, ...]:
+        return tuple(self.sizes[dim] for dim in dims)
+
+    def along(self, value: Value, dims: Sequence[str]) -> Array:
+        """The value laid out along these dimensions, and repeated along those that it lacks."""
+        ordered = np.transpose(self.values[value], [value.dims.index(dim) for dim in dims if dim in value.dims])
+        return np.broadcast_to(ordered.reshape([self.sizes[dim] if dim in value.dims else 1 for dim in dims]), self.shape(dims))
+
+    def window(self, access: Access) -> tuple[Array, tuple[Any, ...]] | None:
+        """The elements of an access that exist, in place, and which part of the tile they are."""
+        memory: _Memory = self.values[access.memory]
+        address, shape, strides = memory.address, [], []
+        for index, extent, stride in zip(access.indices, memory.extents, memory.strides, strict=True):
+            size = self.sizes[index.dim] if index.dim else 1
+            first = int(self.values[index.value]) * size
+            if not 0 <= first < extent:
+                return None
+            address += first * stride
+            if index.dim:
+                shape.append(min(size, extent - first))
+                strides.append(stride)
+        dtype, (low, high) = access.memory.dtype, span(shape, strides)
+        raw: Any = (ctypes.c_char * (high - low - 1 + dtype.bytes)).from_address(address + low)
+        return np.ndarray(tuple(shape), dtype.numpy, raw, -low, strides), (*map(slice, shape), ...)
+
+    def read(self, access: Access) -> Array:
+        tile = np.zeros(self.shape(access.dims), access.memory.dtype.numpy)
+        if window := self.window(access):
+            tile[window[1]] = window[0]
+        return tile
+
+    def write(self, tile: Array, access: Access, update: str | None = None) -> None:
+        if window := self.window(access):
+            part = np.asarray(tile)[window[1]]
+            window[0][...] = evaluate(update, [window[0], part], access.memory.dtype) if update else part
+
+    def atomic(self, op: Atomic) -> Array:
+        old, given = self.read(op.access), [self.values[value] for value in op.operands]
+        if op.operator == "exchange" or (op.operator == "compare_exchange" and old == given[0]):
+            self.write(given[-1], op.access)
+        elif op.operator not in ("load", "compare_exchange"):
+            self.write(given[0], op.access, op.operator)
+        return old
+
+    def arrive(self, op: Arrive) -> bool:
+        count = int(self.read(op.access)) + 1
+        last = self.window(op.access) is not None and count == self.values[op.count]
+        self.write(np.array(0 if last else count), op.access)
+        return bool(last)
+
+    def reduce(self, op: Reduce) -> list[Array]:
+        """Halves the dimension until one element is left."""
+        dims = (op.dim, *op.results[0].dims)
+        state = [self.along(value, dims) for value in op.operands]
+        while (length := len(state[0])) > 1:
+            half = length // 2
+            self.values.update(zip(op.combiner.arguments, [part[start:][:half] for start in (0, half) for part in state], strict=True))
+            for inner in op.combiner.ops:
+                assert isinstance(inner, Compute)
+                self.values[inner.result] = evaluate(inner.operator, [self.values[v] for v in inner.operands], inner.result.dtype)
+            merged = (np.broadcast_to(self.values[value], state[0][:half].shape) for value in op.combiner.yields)
+            state = [np.concatenate([new, old[2 * half :]]) for new, old in zip(merged, state, strict=True)]
+        return [part[0, ...] for part in state]
+
+    def indexed(self, op: Gather | Scatter) -> Array | None:
+        buffer, indices = self.values[op.buffer], self.values[op.index].astype(np.int64)
+        valid = (indices >= 0) & (indices < len(buffer))
+        if isinstance(op, Gather):
+            return np.where(valid, buffer[np.where(valid, indices, 0)], np.zeros((), buffer.dtype))
+        buffer[indices[valid]] = self.along(op.value, op.index.dims)[valid]
+        return None
+
+    def evaluate(self, op: Op) -> Any:
+        values = self.values
+        match op:
+            case Constant():
+                return np.full(self.shape(op.result.dims), op.value, op.result.dtype.numpy)
+            case Argument():
+                bits = np.array(self.launch[op.name] % (1 << op.result.dtype.bits), f"u{op.result.dtype.bytes}")
+                return bits.view(op.result.dtype.numpy)
+            case Address():
+                return np.array(self.launch[offset_name(op.parameter)], np.int64)
+            case Workgroup():
+                return np.array(self.place[op.axis], np.int64)
+            case Iota():
+                return np.arange(self.sizes[op.result.dims[0]], dtype=np.int32)
+            case Compute():
+                return evaluate(op.operator, [self.along(value, op.result.dims) for value in op.operands], op.result.dtype)
+            case Describe():
+                extents, strides = (tuple(int(values[value]) for value in some) for some in (op.extents, op.strides))
+                return _Memory(int(values[op.address]), extents, strides)
+            case Allocate():
+                return np.full(op.result.layout.bytes, _POISON, np.uint8).view(op.result.dtype.numpy)
+            case Gather() | Scatter():
+                return self.indexed(op)
+            case Read():
+                return self.read(op.access)
+            case Write():
+                return self.write(self.along(op.value, op.access.dims), op.access, op.update)
+            case Arrive():
+                return np.array(self.arrive(op))
+            case Atomic():
+                return self.atomic(op)
+            case Mma():
+                rows, columns = op.result.dims if op.result.dims[0] in op.left.dims else op.result.dims[::-1]
+                left = self.along(op.left, (rows, op.depth)).astype(op.result.dtype.numpy)
+                product = left @ self.along(op.right, (op.depth, columns)).astype(left.dtype)
+                return self.along(op.accumulator, op.result.dims) + (product if rows == op.result.dims[0] else product.T)
+            case Print():
+                return print(f"{list(self.place)}", *(part if isinstance(part, str) else values[part] for part in op.parts))
+        raise CompilerError(f"the interpreter cannot run {type(op).__name__}")
+
+    def carry(self, sources: Sequence[Value], destinations: Sequence[Value]) -> None:
+        moved = [self.along(source, destination.dims) for source, destination in zip(sources, destinations, strict=True)]
+        self.values.update(zip(destinations, moved, strict=True))
+
+    def run(self, region: Region) -> Generator[None, None, None]:
+        """Pauses after each turn of a conditional loop, which may be waiting for another workgroup."""
+        for op in region.ops:
+            if isinstance(op, For):
+                count, *carried = op.body.arguments
+                self.carry(op.initial, carried)
+                for turn in range(int(self.values[op.start]), int(self.values[op.stop])):
+                    if op.conditional and not self.values[carried[0]]:
+                        break
+                    self.values[count] = np.array(turn, np.int64)
+                    yield from self.run(op.body)
+                    self.carry(op.body.yields, carried)
+                    if op.conditional:
+                        yield
+                self.carry(carried, op.results)
+            elif isinstance(op, If):
+                branch = op.then if self.values[op.condition] else op.otherwise
+                yield from self.run(branch)
+                self.carry(branch.yields, op.results)
+            elif isinstance(op, Reduce):
+                self.values.update(zip(op.results, self.reduce(op), strict=True))
+            else:
+                self.values.update(dict.fromkeys(op.results, self.evaluate(op)))
+
+
+def interpret(kernel: Kernel, launch: Mapping[str, int]) -> None:
+    """Runs a kernel whose memories have been flattened. Workgroups start in order, and those that wait take turns."""
+    known = {**launch, **kernel.fixed}
+    sizes = {dim: evaluate_term(size, known) for dim, size in kernel.tiles.items()}
+    waiting: deque[Generator[None, None, None]] = deque()
+    done = object()
+    with np.errstate(all="ignore"):
+        for place in np.ndindex(*(evaluate_term(axis, known) for axis in kernel.grid)):
+            if next(run := _Workgroup(sizes, launch, place).run(kernel.body), done) is not done:
+                waiting.append(run)
+        while waiting:
+            if next(run := waiting.popleft(), done) is not done:
+                waiting.append(run)

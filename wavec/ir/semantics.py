@@ -1,0 +1,66 @@
+"""What each element-wise operator means, in NumPy."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wavec.dtypes import DType, boolean
+
+Array = np.ndarray[Any, Any]
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "floordiv": np.floor_divide,
+    "cdiv": lambda left, right: left // right + (left % right != 0),
+    "mod": np.mod,
+    "min": np.minimum,
+    "max": np.maximum,
+    "neg": np.negative,
+    "abs": np.abs,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "not": np.invert,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "select": np.where,
+    "broadcast": np.asarray,
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "tanh": np.tanh,
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "sin": np.sin,
+    "cos": np.cos,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+}
+
+
+def _cast(value: Array, dtype: DType) -> Array:
+    if value.dtype.kind in "iub":
+        return value.astype(dtype.numpy)
+    wide = value.astype(np.float64)
+    if dtype.is_float or dtype is boolean:
+        return wide.astype(dtype.numpy)
+    limits = np.iinfo(dtype.numpy)
+    high = wide >= float(limits.max + 1)
+    inside = np.where(high | np.isnan(wide), 0, np.maximum(wide, limits.min)).astype(dtype.numpy)
+    return np.where(high, limits.max, inside)
+
+
+def evaluate(operator: str, operands: Sequence[Array], dtype: DType) -> Array:
+    if operator == "bitcast":
+        return np.array(operands[0]).view(dtype.numpy)
+    result = _cast(operands[0], dtype) if operator == "cast" else _FUNCTIONS[operator](*operands)
+    return np.asarray(result).astype(dtype.numpy)

@@ -1,0 +1,79 @@
+"""Reading and writing memories and scratch, and the operations through which workgroups meet."""
+
+from typing import Any
+
+from wavec.dtypes import Record, Struct, boolean, f32, f64, i32, i64
+from wavec.errors import TraceError
+from wavec.ir.core import TileType
+from wavec.ir.ops import Arrive, Atomic, Read, Write
+from wavec.lang.memory import Place, as_place
+from wavec.lang.register import as_record, conform
+from wavec.lang.scope import current
+from wavec.lang.scratch import Slot
+from wavec.lang.values import Operand, Traced, as_index
+
+_UPDATES = ("add", "min", "max", "and", "or", "xor")
+_ATOMIC_OPERANDS = {**dict.fromkeys(_UPDATES, 1), "load": 0, "exchange": 1, "compare_exchange": 2}
+
+
+def _site(thing: object) -> Place | Slot:
+    return thing if isinstance(thing, Slot) else as_place(thing)
+
+
+def read(source: object) -> Any:
+    """Loads a tile or an element. Whatever lies outside the memory reads as zero."""
+    site = _site(source)
+    dtype = site._kind.dtype
+    if isinstance(dtype, Struct):
+        return Record(dtype, tuple(read(site[field.name]) for field in dtype.fields))
+    if isinstance(site, Slot):
+        return site._load()
+    return Traced(Operand(current().builder.define(Read(site._access), site._kind), site._edges, zero_padded=True))
+
+
+def write(value: object, destination: object) -> None:
+    """Stores a tile or an element, masked at the memory's edges."""
+    site = _site(destination)
+    dtype = site._kind.dtype
+    if isinstance(dtype, Struct):
+        for field, part in zip(dtype.fields, as_record(value, dtype), strict=True):
+            write(part, site[field.name])
+    elif isinstance(site, Slot):
+        site._store(value)
+    else:
+        current().builder.add(Write(conform(value, site._kind, f"`{site._name}`").value, site._access))
+
+
+def arrive(counter: object, count: object) -> Traced:
+    """Publishes this workgroup's writes and counts it. True only in the last of `count` workgroups to arrive.
+
+    That workgroup then sees what the others wrote. The counter must start at zero, and is zero again afterwards.
+    Nobody waits, so no order or number of resident workgroups can deadlock.
+    """
+    place = as_place(counter)
+    if place._kind != TileType((), i32):
+        raise TraceError("an arrival counter must be one i32 element", "Index a `Memory[G, i32]` with a number.")
+    return Traced(Operand(current().builder.define(Arrive(place._access, as_index(count)), TileType((), boolean))))
+
+
+def atomic(operator: str, destination: object, *operands: object) -> Any:
+    """Updates global memory atomically: "add", "min", "max", "and", "or", "xor", "exchange", "load", or
+    "compare_exchange" with the expected and the new value.
+
+    On one element it happens once for the workgroup, releases the writes before it, acquires for the reads after it,
+    and gives the old value. On a tile it updates each element, orders nothing and gives nothing.
+    """
+    place = as_place(destination)
+    kind = place._kind
+    if _ATOMIC_OPERANDS.get(operator) != len(operands) or (kind.dims and operator not in _UPDATES):
+        raise TraceError(
+            f"there is no atomic {operator!r} with {len(operands)} operands" + (" on a tile" if kind.dims else ""),
+            f"Use {', '.join(_UPDATES)} with one operand, or on one element also load, exchange and compare_exchange.",
+        )
+    if kind.dtype not in (i32, i64) and not (operator == "add" and kind.dtype in (f32, f64)):
+        raise TraceError(f"atomic {operator} does not work on {kind.dtype}", "Use i32 or i64, or to add also f32 or f64.")
+    values = tuple(conform(operand, kind, f"`{place._name}`").value for operand in operands)
+    if kind.dims:
+        current().builder.add(Write(values[0], place._access, operator))
+        return None
+    return Traced(Operand(current().builder.define(Atomic(operator, place._access, values), kind)))

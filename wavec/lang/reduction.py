@@ -1,0 +1,106 @@
+"""`reduce`: folds one dimension of a tile with a built-in or a user's combiner."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wavec.dtypes import DType, Record, boolean
+from wavec.errors import TraceError
+from wavec.expressions import Expression, symbol_name
+from wavec.ir.core import Op, Region, TileType, Value, scalar
+from wavec.ir.ops import Argument, Compute, Constant, Reduce
+from wavec.ir.traverse import operands as operands_of
+from wavec.lang import functions
+from wavec.lang.edges import merge
+from wavec.lang.rebinding import Snapshot
+from wavec.lang.register import RecordRegister, as_record, broadcast_to, conform, live_registers
+from wavec.lang.scope import current
+from wavec.lang.values import Operand, Traced, as_operand, describe
+
+Combiner = Callable[[Any, Any], Any]
+
+
+def _largest(dtype: DType) -> float:
+    return int(np.iinfo(dtype.numpy).max) if dtype.is_integer else math.inf
+
+
+def _smallest(dtype: DType) -> float:
+    return int(np.iinfo(dtype.numpy).min) if dtype.is_integer else -math.inf
+
+
+_BUILT_IN: dict[str, tuple[Combiner, Callable[[DType], object]]] = {
+    "sum": (operator.add, lambda dtype: 0),
+    "prod": (operator.mul, lambda dtype: 1),
+    "min": (functions.min, _largest),
+    "max": (functions.max, _smallest),
+    "and": (operator.and_, lambda dtype: True if dtype is boolean else _largest(dtype) if dtype.kind == "uint" else -1),
+    "or": (operator.or_, lambda dtype: False if dtype is boolean else 0),
+}
+
+
+def _trace_combiner(combine: Combiner, dtypes: list[DType], wrap: Callable[[list[Traced]], Any], unwrap: Callable[[Any], list[object]]) -> Region:
+    """The combiner on scalars. What it computes without its arguments goes before the reduction."""
+    trace, snapshot = current(), Snapshot()
+    before = [register._operand for register in live_registers()]
+    scope = trace.open("combiner")
+    arguments = [scalar(dtype) for dtype in dtypes * 2]
+    given = [Traced(Operand(value)) for value in arguments]
+    results = unwrap(combine(wrap(given[: len(dtypes)]), wrap(given[len(dtypes) :])))
+    yields = tuple(conform(result, TileType((), dtype), "the combiner's result").value for result, dtype in zip(results, dtypes, strict=True))
+    trace.close(scope)
+    snapshot.check(scope)
+    inside: set[Value] = set(arguments)
+    ops: list[Op] = []
+    for op in scope.builder.ops:
+        if not isinstance(op, Constant | Argument | Compute) or op.result.dims:
+            raise TraceError("a combiner can only compute with scalars", "Read memory beforehand, and choose with `wv.select`.", op.location)
+        if inside.isdisjoint(operands_of(op)):
+            trace.builder.ops.append(op)
+        else:
+            ops.append(op)
+            inside.add(op.result)
+    if any(register._operand is not state for register, state in zip(live_registers(), before, strict=True)):
+        raise TraceError("a combiner cannot assign to a register", "Return the combined value.")
+    return Region(tuple(ops), yields, tuple(arguments))
+
+
+def reduce(value: object, dim: Expression, combine: str | Combiner = "sum", identity: object = None) -> Any:
+    """Folds a tile, or a struct of tiles, over one dimension. Elements past an edge count as the identity.
+
+    `combine` is "sum", "prod", "min", "max", "and" or "or", or an associative and commutative function of two
+    values, which then needs its `identity`.
+    """
+    struct = value._struct if isinstance(value, Record | RecordRegister) else None
+
+    def unwrap(thing: Any) -> list[object]:
+        return list(as_record(thing, struct)) if struct else [thing]
+
+    def wrap(parts: list[Traced]) -> Any:
+        return Record(struct, tuple(parts)) if struct else parts[0]
+
+    parts = [as_operand(part, struct and struct.fields[place].dtype) for place, part in enumerate(unwrap(value))]
+    name, widest = symbol_name(dim), max((part.value for part in parts), key=lambda each: len(each.dims))
+    if name not in widest.dims or any(not set(part.value.dims) <= set(widest.dims) for part in parts):
+        raise TraceError(
+            f"mismatched dimensions: cannot reduce {' and '.join(describe(part.value) for part in parts)} over {name}",
+            "Give one of the tile's dimensions.",
+        )
+    dtypes = [field.dtype for field in struct.fields] if struct else [widest.dtype]
+    if isinstance(combine, str):
+        if combine not in _BUILT_IN or struct:
+            raise TraceError(f"{combine!r} is no built-in reduction of {struct or dtypes[0]}", f"Use one of {', '.join(_BUILT_IN)} on a tile, or a function.")
+        combine, identity = _BUILT_IN[combine][0], _BUILT_IN[combine][1](dtypes[0]) if identity is None else identity
+    elif identity is None:
+        raise TraceError("a combiner needs its identity", "Pass `identity=`, the value that leaves any other unchanged.")
+    combiner = _trace_combiner(combine, dtypes, wrap, unwrap)
+    identities = tuple(conform(part, TileType((), dtype), "the identity").value for part, dtype in zip(unwrap(identity), dtypes, strict=True))
+    edges, sources = merge(*(part.edges for part in parts)), frozenset[int]().union(*(part.sources for part in parts))
+    tiles = [conform(Traced(broadcast_to(part, widest.dims)), TileType(widest.dims, dtype), "the field") for part, dtype in zip(parts, dtypes, strict=True)]
+    filled = tuple(functions.without_padding(Operand(tile.value, edges, sources=sources), name, filler) for tile, filler in zip(tiles, identities, strict=True))
+    results = tuple(Value(TileType(tuple(each for each in widest.dims if each != name), dtype)) for dtype in dtypes)
+    current().builder.add(Reduce(filled, name, identities, combiner, results=results))
+    kept = tuple(edge for edge in edges if edge.dim != name)
+    return wrap([Traced(Operand(result, kept, sources=sources)) for result in results])

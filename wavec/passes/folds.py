@@ -1,0 +1,47 @@
+"""On a GPU, splits each reduction into what lanes can do by shuffling and what must pass through LDS."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from wavec.ir.core import Kernel, Op, Region, TileType, Value
+from wavec.ir.lowered import Fold
+from wavec.ir.traverse import clone, rewrite
+from wavec.layout.distribution import Digit, Distribution
+from wavec.targets.model import Gpu
+
+
+def _split_digits(op: Fold, gpu: Gpu) -> tuple[tuple[int, ...], tuple[Digit, ...]]:
+    """The bits of the lane number that the folded dimension uses, and its other thread digits."""
+    assert op.distribution is not None
+    bits, others = [], []
+    for digit, _ in op.distribution.weighted(op.dim, "thread"):
+        within = math.gcd(digit.size, gpu.lanes // digit.stride) if gpu.lanes % digit.stride == 0 else 1
+        bits += [digit.stride << shift for shift in range(within.bit_length() - 1)]
+        if digit.size > within:
+            others.append(Digit("thread", digit.size // within, digit.stride * within))
+    return tuple(bits), tuple(others)
+
+
+def split_folds(kernel: Kernel, gpu: Gpu) -> Kernel:
+    """Waves leave their partial results along a new dimension, and a second fold has every thread read them all."""
+    tiles = dict(kernel.tiles)
+
+    def split(op: Op) -> Iterable[Op]:
+        if not isinstance(op, Fold) or op.distribution is None:
+            return [op]
+        lanes, others = _split_digits(op, gpu)
+        if not others:
+            return [replace(op, lanes=lanes)]
+        across, count = f"{op.dim}'{len(tiles)}", math.prod(digit.size for digit in others)
+        tiles[across] = count
+        kept = {dim: digits for dim, digits in op.distribution.digits if dim != op.dim}
+        scattered = Distribution.of({across: others, **kept})
+        gathered = Distribution.of({across: [Digit("register", count)], **kept})
+        partials = tuple(Value(TileType(scattered.dims, result.dtype, scattered)) for result in op.results)
+        second = replace(op, dims=gathered.dims, body=Region((), partials), distribution=gathered, dim=across)
+        (copy,) = clone([replace(second, results=())], {})
+        return [replace(op, lanes=lanes, results=partials), replace(copy, results=op.results)]
+
+    body = rewrite(kernel.body, split)
+    return replace(kernel, tiles=tiles, body=body)
