@@ -105,6 +105,11 @@ def main():
     observe("another thread", gemm_case(7), launch=in_a_thread)
     observe("shared binding", interleaved_case())
     observe("saved", case := interleaved_case(), launch=saved(case))
+    results["refused"] = []
+    for _ in range(2):
+        with pytest.raises(Exception) as caught:
+            observe("refused", interleaved_case(), stream=0xBAD0)
+        results["refused"].append(f"{caught.typename}: {caught.value}")
     print(json.dumps(results))
 
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define HANDLE ((void *)0x1000)
+#define REFUSING_STREAM ((void *)0xBAD0)
 
 static FILE *calls;
 
@@ -64,8 +65,8 @@ int hipDeviceGetUuid(char *uuid, int device) {
   return record(__func__);
 }
 
-const char *hipGetErrorName(void) { return "error"; }
-const char *hipGetErrorString(void) { return "error"; }
+const char *hipGetErrorName(void) { return "refusal"; }
+const char *hipGetErrorString(void) { return "refused by the recorder"; }
 
 int hipModuleLoadDataEx(void **module, const Elf64_Ehdr *image) {
   const unsigned char *bytes = (const unsigned char *)image;
@@ -89,5 +90,5 @@ int hipModuleLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, un
     fprintf(calls, "%s%" PRIu64, each == arguments ? "" : ", ", **each);
   fprintf(calls, "]}\n");
   funlockfile(calls);
-  return 0;
+  return stream == REFUSING_STREAM;
 }

@@ -76,3 +76,7 @@ def test_the_vmfb_holds_the_code_object_whose_assembly_is_simulated(launches, na
 @pytest.mark.parametrize("name", ["again", "another thread"])
 def test_a_kernel_is_loaded_once_for_a_stream(launches, name):
     assert not named(launches[name], "hipModuleLoadDataEx")
+
+
+def test_a_launch_that_hip_refuses_raises_at_once_and_so_does_the_next(launches):
+    assert ["refused by the recorder" in message for message in launches["refused"]] == [True, True]

@@ -1,6 +1,6 @@
 """Launches on an AMD GPU through IREE's HIP driver, which iree-turbine opens on torch's current stream.
 
-IREE returns once the kernel is in that stream, so a launch is ordered like any torch op and needs no fence.
+IREE returns once the kernel is in that stream, so a launch is ordered like any torch op and waits for nothing.
 """
 
 import functools
@@ -90,9 +90,12 @@ class HipDevice:
             arguments.push_ref(view.get_buffer())
         for number in (*sizes, dispatch.workgroups, *dispatch.constants):
             arguments.push_int(number)
-        for _ in ("wait", "signal"):
-            arguments.push_ref(runtime.HalFence(0))
+        done = bridge.hal_device.create_semaphore(0)
+        arguments.push_ref(runtime.HalFence(0))
+        arguments.push_ref(runtime.HalFence.create_at(done, 1))
         context.invoke(main, arguments, runtime.VmVariantList(len(sizes)))
+        # If HIP refused the kernel, only the semaphore was told. This raises then, and never waits.
+        done.query()
 
 
 @functools.cache
