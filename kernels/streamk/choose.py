@@ -28,9 +28,9 @@ def _gpu_depth(dtype: DType) -> int:
     return 128 // dtype.bytes
 
 
-def choose_workgroups(problem: Problem, target: Target, units: int, tiles: int, steps: int) -> int:
+def choose_workgroups(problem: Problem, target: Target, units: int, tiles: int, steps: int, copies: int = 1) -> int:
     if isinstance(target, Gpu):
         return max(1, min(units, max(tiles, tiles * steps // _GPU_STEPS_PER_WORKGROUP)))
     # A skinny product is bound by its loads, which cost about as much as it would with 16 rows or columns.
-    work = max(problem.m, 16) * max(problem.n, 16) * problem.k
+    work = copies * max(problem.m, 16) * max(problem.n, 16) * problem.k
     return max(1, min(units, tiles * steps, work // _CPU_WORK_PER_THREAD))

@@ -50,3 +50,8 @@ class GemmConfig:
             )
         check_waves(self.waves)
         check_hand_off(self.hand_off)
+
+
+def check_config(config: object) -> None:
+    if config is not None and not isinstance(config, GemmConfig):
+        raise TypeError(f"`config` must be a GemmConfig, not {type(config).__name__}")

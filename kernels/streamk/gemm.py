@@ -1,87 +1,100 @@
-"""`matmul`: checks its arguments, and launches the stream-K kernel."""
+"""The GEMM family, for torch tensors and NumPy arrays. Every member is one launch of the stream-K kernel."""
 
+import numbers
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from wavec.dtypes import DType
-from wavec.kernels.streamk.config import GemmConfig
-from wavec.kernels.streamk.plan import plan_gemm
-from wavec.kernels.streamk.problem import Problem, result_dtype
-from wavec.layout.overlap import overlaps_itself
-from wavec.runtime.arrays import Array, common_device, describe, is_tensor, overlap, torch_module
-from wavec.runtime.classify import is_packed
-from wavec.runtime.devices import find_device
-from wavec.runtime.workspace import give_back_workspace, take_workspace
-
-_DEFAULT_CONFIG = GemmConfig()
+from wavec.kernels.streamk import operations, routes
+from wavec.kernels.streamk.config import GemmConfig, check_config
+from wavec.kernels.streamk.launch import run_gemm
 
 
-def _matrix(name: str, thing: Any, like: object) -> Array:
-    array = describe(name, thing)
-    if is_tensor(thing) != is_tensor(like):
-        raise TypeError(
-            f"`{name}` is a {type(thing).__name__} but `a` is a {type(like).__name__}. Pass all tensors or all arrays."
-        )
-    if len(array.shape) != 2:
-        raise ValueError(f"`{name}` must be a matrix, but has shape {array.shape}")
-    return array
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    out: Any = None,
+    out_dtype: Any = None,
+    config: GemmConfig | None = None,
+    epilogue: Callable[..., Any] | None = None,
+    operands: Sequence[Any] = (),
+) -> Any:
+    """`a @ b` by torch.matmul's rules for vectors, batches and broadcasting, with any strides.
 
+    The result is of the inputs' kind, and has their dtype (i32 for i8, and f32 for fp8) unless `out` or `out_dtype`
+    says otherwise. Sums are kept in f32, f64 or i32, and one config gives the same bits on every run.
 
-def _check_out(out: Array, shape: tuple[int, int], a: Array, b: Array) -> None:
-    common_device(("a", "out"), (a, out))
-    if out.shape != shape:
-        raise ValueError(f"`out` has shape {out.shape}, but the product has {shape}")
-    if not out.writable:
-        raise ValueError("`out` is read-only")
-    if not is_packed(out.shape, out.strides) and overlaps_itself(out.shape, out.strides):
-        raise ValueError(
-            f"`out` overlaps itself: shape {out.shape} with strides {out.strides} puts two elements in one place"
-        )
-    for name, operand in (("a", a), ("b", b)):
-        if overlap(out, operand):
-            raise ValueError(f"`out` overlaps `{name}`, which would be overwritten while it is read")
-
-
-def _empty(shape: tuple[int, int], dtype: DType, like: Any) -> Any:
-    if not is_tensor(like):
-        return np.empty(shape, dtype.numpy)
-    return torch_module().empty(shape, dtype=getattr(torch_module(), dtype.numpy.name), device=like.device)
-
-
-def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None, config: GemmConfig | None = None) -> Any:
-    """The product of an M x K and a K x N matrix: torch tensors or NumPy arrays, with any strides.
-
-    The result is of the same kind, and has the inputs' dtype (i32 for i8, and f32 for fp8) unless `out` or
-    `out_dtype` says otherwise. Sums are kept in f32, f64 or i32, and one config gives the same bits on every run.
+    `epilogue(total, *operands)` is traced into the kernel, and gives what is stored for a finished tile. An operand is
+    a number, or an array that broadcasts to the result.
     """
-    if not isinstance(config, GemmConfig | None):
-        raise TypeError(f"`config` must be a GemmConfig, not {type(config).__name__}")
-    a, b = (thing.resolve_neg() if is_tensor(thing) else thing for thing in (a, b))
-    left, right = _matrix("a", a, a), _matrix("b", b, a)
-    (m, k), (depth, n) = left.shape, right.shape
-    if depth != k:
-        raise ValueError(f"`b` has shape {right.shape}, but needs {k} rows to multiply `a` of shape {left.shape}")
-    if right.dtype is not left.dtype:
-        raise TypeError(f"`b` has dtype {right.dtype}, but `a` has {left.dtype}")
-    location, dtype = common_device(("a", "b"), (left, right)), result_dtype(left.dtype, out_dtype)
-    if out is not None:
-        result = _matrix("out", out, a)
-        if out_dtype is not None and result.dtype is not dtype:
-            raise TypeError(f"`out` has dtype {result.dtype}, but `out_dtype` is {dtype}")
-        dtype = result_dtype(left.dtype, result.dtype, "out")
-        _check_out(result, (m, n), left, right)
-    device = find_device(location)
-    plan = plan_gemm(
-        Problem(m, n, k, left.dtype, dtype), device.target, device.compute_units, config or _DEFAULT_CONFIG
-    )
-    if out is None:
-        out = _empty((m, n), dtype, a)
-        result = describe("out", out)
-    if m and n:
-        workspace = take_workspace(
-            device.queue, location, plan.partial_bytes, plan.workspace_bytes - plan.partial_bytes
-        )
-        plan.launch(left, right, result, workspace)
-        give_back_workspace(device.queue, workspace)
-    return out
+    check_config(config)
+    if epilogue is not None or not isinstance(operands, tuple) or len(operands):
+        _check_epilogue(epilogue, operands)
+    if (ops := routes.through_torch(a, b, out, *operands)) is not None:
+        return ops.matmul(a, b, out, out_dtype, config, epilogue, operands)
+    return run_gemm(operations.MATMUL, (out_dtype, epilogue), (a, b, *operands), config, out)
+
+
+def _check_epilogue(epilogue: object, operands: object) -> None:
+    if not isinstance(operands, (tuple, list)):
+        raise TypeError(f"`operands` must be a tuple or a list, not {type(operands).__name__}")
+    if not callable(epilogue) and (epilogue is not None or operands):
+        raise TypeError(f"`epilogue` must be a function of the sum and the `operands`, not {type(epilogue).__name__}")
+    if len(operands) > operations.MAX_OPERANDS:
+        raise ValueError(f"there are {len(operands)} `operands`, past the limit of {operations.MAX_OPERANDS}")
+
+
+def addmm(c: Any, a: Any, b: Any, *, alpha: float = 1, beta: float = 1, config: GemmConfig | None = None) -> Any:
+    """`beta * c + alpha * matmul(a, b)`, rounded once. `c` broadcasts, and is ignored, NaN included, if beta is 0."""
+    check_config(config)
+    if (ops := routes.through_torch(a, b, c)) is not None:
+        return ops.addmm(c, a, b, alpha, beta, config)
+    for name, factor in (("alpha", alpha), ("beta", beta)):
+        if not isinstance(factor, numbers.Real):
+            raise TypeError(f"`{name}` must be a real number, not {type(factor).__name__}")
+    return run_gemm(operations.ADDMM, (), (a, b, c, alpha, beta), config)
+
+
+def linear(
+    x: Any, weight: Any, bias: Any = None, *, activation: str | None = None, config: GemmConfig | None = None
+) -> Any:
+    """`activation(x @ weight.mT + bias)`, rounded once. The activation is "relu", "gelu" (the exact one) or "silu"."""
+    check_config(config)
+    if (ops := routes.through_torch(x, weight, bias)) is not None:
+        return ops.linear(x, weight, bias, activation, config)
+    return run_gemm(operations.LINEAR, (activation,), (x, weight) if bias is None else (x, weight, bias), config)
+
+
+def scaled_matmul(
+    a: Any, b: Any, scale_a: Any, scale_b: Any, *, out_dtype: Any = None, config: GemmConfig | None = None
+) -> Any:
+    """The product of fp8 or i8 matrices times their scales, in f32 unless `out_dtype` says otherwise.
+
+    `scale_a` is one value or one for each row of `a`, and `scale_b` one value or one for each column of `b`.
+    """
+    check_config(config)
+    if (ops := routes.through_torch(a, b, scale_a, scale_b)) is not None:
+        return ops.scaled_matmul(a, b, scale_a, scale_b, out_dtype, config)
+    return run_gemm(operations.SCALED_MATMUL, (out_dtype,), (a, b, scale_a, scale_b), config)
+
+
+def grouped_matmul(a: Any, b: Any, offsets: Any, *, config: GemmConfig | None = None) -> Any:
+    """For a mixture of experts: rows `offsets[g - 1]` up to `offsets[g]` of the M x K `a` are multiplied by `b[g]`.
+
+    The first group starts at row 0, groups may be empty, and rows past the last group give zeros. If `b` is a single
+    matrix, the groups cut K instead, and the result holds a matrix for each: that is the gradient of the experts.
+    """
+    check_config(config)
+    if (ops := routes.through_torch(a, b, offsets)) is not None:
+        return ops.grouped_matmul(a, b, offsets, config)
+    return run_gemm(operations.GROUPED_MATMUL, (), (a, b, offsets), config)
+
+
+def replace_linears(model: Any) -> Any:
+    """Makes every `torch.nn.Linear` of a model run on wavec, in place, and returns the model.
+
+    Parameters, ties between them, hooks and the state dict stay as they are.
+    """
+    from wavec.kernels.streamk.pytorch.layers import convert_linears
+
+    return convert_linears(model)

@@ -9,6 +9,9 @@ from typing import Any
 
 import wavec as wv
 from wavec import Grid, Memory, MemoryLayout, Register, Tile, i32, i64
+from wavec.kernels.streamk.epilogue import Epilogue
+from wavec.kernels.streamk.parameters import also_taking
+from wavec.kernels.streamk.products import Batch, Products
 
 M, N, K, BM, BN, BK = wv.symbols("M N K BM BN BK")
 G, S = wv.symbols("G S")  # workgroups, and how many of them share iterations
@@ -20,10 +23,10 @@ def place_workgroup(number: Any, chiplets: Any) -> Any:
     return chiplet * (G // chiplets) + wv.min(chiplet, G % chiplets) + number // chiplets
 
 
-def place_tile(number: Any, band: Any) -> tuple[Any, Any]:
+def place_tile(number: Any, band: Any, rows: Any = None) -> tuple[Any, Any]:
     """Tiles go down bands of `band` rows, so that those in flight together share rows of A and columns of B."""
     top, within = number // (band * wv.tiles(N)) * band, number % (band * wv.tiles(N))
-    height = wv.min(band, wv.tiles(M) - top)
+    height = wv.min(band, (wv.tiles(M) if rows is None else rows) - top)
     return wv.tile(M, top + within % height), wv.tile(N, within // height)
 
 
@@ -32,38 +35,51 @@ def owner(iteration: Any, share: Any, extra: Any) -> Any:
     return wv.max(iteration // (share + 1), (iteration - extra) // share)
 
 
-@functools.cache
-def streamk_kernel(dtype: wv.DType, accumulator: wv.DType, out_dtype: wv.DType) -> wv.Kernel:
+@functools.lru_cache(maxsize=256)
+def streamk_kernel(
+    dtype: wv.DType,
+    accumulator: wv.DType,
+    out_dtype: wv.DType,
+    products: Products = Batch(),  # noqa: B008, it is frozen
+    epilogue: Epilogue = Epilogue(),  # noqa: B008
+) -> wv.Kernel:
+    many_a, many_b, many_c = products.leading
+
     @wv.kernel(Tile(M, BM), Tile(N, BN), Tile(K, BK), Grid(G))
+    @also_taking(products.parameters | epilogue.parameters(many_c))
     def streamk(
-        a: Memory[M, K, dtype],
-        b: Memory[K, N, dtype],
-        c: Memory[M, N, out_dtype],
+        a: Memory[*many_a, M, K, dtype],
+        b: Memory[*many_b, K, N, dtype],
+        c: Memory[*many_c, M, N, out_dtype],
         partial_buffer: Memory[2 * S, M, N, accumulator, MemoryLayout((2 * S, BM, BN))],
         arrivals: Memory[S, i32],  # zero on entry and on exit
-        streamed: i64,  # the tiles that are shared by iteration; the rest go whole, one workgroup each
+        period: i64,  # multiples of this many tiles go whole, one workgroup each; the rest are shared by iteration
         band: i32,
         chiplets: i32,
+        *more: Any,  # the offsets of groups, or the operands of the epilogue
     ) -> None:
         me = place_workgroup(wv.workgroup(), chiplets)
+        tiles = products.count_tiles(more)
+        streamed = tiles % period
         steps = wv.max(wv.tiles(K), 1)  # an empty K still has its zeros to write
         share, extra = streamed * steps // G, streamed * steps % G
         low, high = (worker * share + wv.min(worker, extra) for worker in (me, me + 1))
         first_tile = low // steps
         shared_turns = wv.cdiv(high, steps) - first_tile
-        whole_turns = wv.cdiv(wv.tiles(M) * wv.tiles(N) - streamed - me, G)
+        whole_turns = wv.cdiv(tiles - streamed - me, G)
 
         for turn in wv.range(shared_turns + whole_turns):
             shared = turn < shared_turns
             number = wv.select(shared, first_tile + turn, streamed + me + (turn - shared_turns) * G)
-            m, n = place_tile(number, band)
+            product = products.find(number, a, b, c, more)
+            m, n = place_tile(product.number, band, product.rows)
             begin = number * steps
             start = wv.select(shared, wv.max(low - begin, 0), 0)
             stop = wv.select(shared, wv.min(high - begin, steps), steps)
 
             total = Register[M, N, accumulator](0)
-            for k in wv.iterate(K, start, stop):
-                total += wv.mma(wv.read(a[m, k]), wv.read(b[k, n]))
+            for k in wv.iterate(K, start, product.clip(stop)):
+                total += wv.mma(wv.read(product.a[*product.in_a, m, k]), wv.read(product.b[*product.in_b, k, n]))
 
             finished = Register[wv.boolean](stop - start == steps)
             with wv.when(~finished):
@@ -76,6 +92,7 @@ def streamk_kernel(dtype: wv.DType, accumulator: wv.DType, out_dtype: wv.DType) 
                     for worker in wv.range(first + 1, last + 1):  # in K order, whoever came last
                         total += wv.read(partial_buffer[2 * worker])
             with wv.when(finished):
-                wv.write(wv.cast(total, out_dtype), c[m, n])
+                result = epilogue.apply(total, more, product.in_c, m, n)
+                wv.write(wv.cast(result, out_dtype), product.c[*product.in_c, m, n])
 
     return streamk

@@ -10,7 +10,8 @@ from wavec.expressions import MAX_SYMBOL
 from wavec.kernels.streamk.choose import Tile, choose_tile, choose_workgroups
 from wavec.kernels.streamk.config import GemmConfig, Schedule
 from wavec.kernels.streamk.kernel import BK, BM, BN, G, streamk_kernel
-from wavec.kernels.streamk.problem import Problem
+from wavec.kernels.streamk.problem import Form, Problem
+from wavec.kernels.streamk.products import DepthGroups
 from wavec.runtime.arrays import Array
 from wavec.runtime.classify import row_major
 from wavec.runtime.compiled import CompiledKernel
@@ -20,6 +21,7 @@ from wavec.targets.model import Gpu, Target
 
 MAX_WORKSPACE_BYTES = 8 << 30
 _MAX_ITERATIONS = 1 << 62
+_PLAIN = Form()
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Plan:
     schedule: Schedule
     workgroups: int
     streamed: int  # tiles that are shared by iteration
+    period: int  # the kernel shares the count of its tiles modulo this
     sharers: int  # workgroups that may split a tile
     band: int
     chiplets: int
@@ -43,43 +46,55 @@ class Plan:
     def workspace_bytes(self) -> int:
         return self.partial_bytes + self.sharers * wv.i32.bytes
 
-    def arguments(self, a: Array, b: Array, c: Array, workspace: Workspace) -> tuple[object, ...]:
+    @property
+    def scalars(self) -> tuple[int, ...]:
+        return self.period, self.band, self.chiplets
+
+    def arguments(self, a: Array, b: Array, c: Array, workspace: Workspace, *more: object) -> tuple[object, ...]:
         shape = (2 * self.sharers, *self.tile[:2])
         partial_buffer = Array(
             workspace.data, shape, row_major(shape), self.accumulator, c.device, True, workspace.owner
         )
         arrivals = Array(workspace.counters, (self.sharers,), (1,), wv.i32, c.device, True, workspace.owner)
-        return a, b, c, partial_buffer, arrivals, self.streamed, self.band, self.chiplets
+        return a, b, c, partial_buffer, arrivals, *self.scalars, *more
 
-    def launch(self, a: Array, b: Array, c: Array, workspace: Workspace) -> None:
-        self.kernel(*self.arguments(a, b, c, workspace), config=self.config, symbols={G: self.workgroups})
+
+def _default_schedule(target: Target, form: Form) -> Schedule:
+    if isinstance(form.products, DepthGroups):
+        return "data-parallel"  # tiles differ in length, and dealing them out in turn mixes the long with the short
+    return "hybrid" if isinstance(target, Gpu) else "streamk"
 
 
 @functools.lru_cache(maxsize=1024)
-def plan_gemm(problem: Problem, target: Target, units: int, config: GemmConfig) -> Plan:
+def plan_gemm(problem: Problem, target: Target, units: int, config: GemmConfig, form: Form = _PLAIN) -> Plan:
     """`units` counts the device's compute units, or CPU threads."""
     for name, size in zip("MNK", problem, strict=False):
         if not 0 <= size <= MAX_SYMBOL:
             raise wv.ConfigError(f"{name} = {size} is out of range", f"A dimension is from 0 to {MAX_SYMBOL}.")
-    tile = config.tile or choose_tile(problem, target, units)
+    tile = config.tile or choose_tile(problem, target, -(-units // max(form.copies, 1)))
     rows, columns, steps = (-(-size // side) for size, side in zip(problem[:3], tile, strict=True))
-    tiles, steps = rows * columns, max(steps, 1)
-    workgroups = config.workgroups or choose_workgroups(problem, target, units, tiles, steps)
-    schedule = config.schedule or ("hybrid" if isinstance(target, Gpu) else "streamk")
-    streamed = {"streamk": tiles, "hybrid": tiles % workgroups, "data-parallel": 0}[schedule]
-    splits = steps > 1 and streamed % workgroups != 0
+    tiles, steps = form.copies * rows * columns, max(steps, 1)
+    workgroups = config.workgroups or choose_workgroups(problem, target, units, tiles, steps, form.copies)
+    schedule = config.schedule or _default_schedule(target, form)
+    period = {"streamk": _MAX_ITERATIONS + 1, "hybrid": workgroups, "data-parallel": 1}[schedule]
+    streamed = tiles % period
+    if form.exact:
+        sharers = min(workgroups, streamed * steps) if steps > 1 and streamed % workgroups else 0
+    else:
+        sharers = workgroups if period > 1 and workgroups > 1 else 0
     chiplets = target.chiplets if isinstance(target, Gpu) else 1
     # The tiles that one chiplet has in flight form a square. Under stream-K each workgroup walks its own run of tiles.
     band = max(1, math.isqrt(min(workgroups, units) // chiplets * tile[1] // tile[0]))
     accumulator = accumulator_of(problem.dtype)
     plan = Plan(
-        streamk_kernel(problem.dtype, accumulator, problem.out_dtype),
+        streamk_kernel(problem.dtype, accumulator, problem.out_dtype, form.products, form.epilogue),
         wv.Config(dict(zip((BM, BN, BK), tile, strict=True)), waves=config.waves, hand_off=config.hand_off),
         tile,
         schedule,
         workgroups,
         streamed,
-        min(workgroups, streamed * steps) if splits else 0,
+        period,
+        sharers,
         band,
         chiplets,
         accumulator,

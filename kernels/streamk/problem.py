@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from wavec.dtypes import FP8, DType, accumulator_of, as_dtype, i32, i64
+from wavec.kernels.streamk.epilogue import Epilogue
+from wavec.kernels.streamk.products import Batch, Products
 from wavec.lang.functions import MMA_DTYPES
 
 
@@ -12,6 +14,15 @@ class Problem(NamedTuple):
     k: int
     dtype: DType
     out_dtype: DType
+
+
+class Form(NamedTuple):
+    """What a launch adds to one plain product."""
+
+    products: Products = Batch()
+    epilogue: Epilogue = Epilogue()
+    copies: int = 1  # of the problem
+    exact: bool = True  # False if the sizes are only typical, and the kernel learns the real ones
 
 
 def result_dtype(dtype: DType, requested: object = None, name: str = "out_dtype") -> DType:

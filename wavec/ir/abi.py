@@ -1,9 +1,11 @@
 """What a launch passes to a compiled kernel, in order: bindings, then 32-bit constants.
 
 A GPU kernel has one binding for each storage, and finds a memory at an offset from it. A CPU kernel has one binding,
-its scratch, and is given addresses.
+its scratch, and is given addresses. Embedded in another IREE module, whose tensors have no fixed address, it has a
+GPU's bindings and then its scratch.
 """
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -23,6 +25,12 @@ class Abi:
     @property
     def constants(self) -> int:
         return sum(count for _, count in self.words)
+
+    @property
+    def places(self) -> dict[str, range]:
+        """Which constants hold each launch value."""
+        ends = itertools.accumulate(count for _, count in self.words)
+        return {name: range(end - count, end) for (name, count), end in zip(self.words, ends, strict=True)}
 
     def pack(self, values: Mapping[str, int]) -> list[int]:
         return [values[name] >> shift & 0xFFFFFFFF for name, count in self.words for shift in range(0, 32 * count, 32)]

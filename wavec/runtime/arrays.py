@@ -46,8 +46,16 @@ def _dtype(name: str, native: object) -> DType:
     return _DTYPES[native]
 
 
-def _describe_tensor(name: str, tensor: Any) -> Array:
+def needs_gradient(tensor: Any) -> bool:
     torch = torch_module()
+    forward = torch.autograd.forward_ad
+    return bool(tensor.requires_grad and torch.is_grad_enabled()) or (
+        forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
+    )
+
+
+def describe_tensor(name: str, tensor: Any) -> Array:
+    """For a caller that answers for gradients itself."""
     try:
         address, strides = tensor.data_ptr(), tensor.stride()
     except RuntimeError as error:
@@ -56,15 +64,22 @@ def _describe_tensor(name: str, tensor: Any) -> Array:
         raise ValueError(
             f"`{name}` is a lazily negated view, whose memory has the opposite sign. Pass `{name}.resolve_neg()`."
         )
-    if (tensor.requires_grad and torch.is_grad_enabled()) or (
-        torch.autograd.forward_ad._current_level >= 0
-        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-    ):
-        raise ValueError(f"`{name}` needs a gradient, which a direct launch does not record. Pass `{name}.detach()`.")
     if address == 0 and tensor.numel():
         raise ValueError(f"`{name}` is on the device {tensor.device} and has no data")
+    dtype = _DTYPES.get(tensor.dtype) or _dtype(name, tensor.dtype)
     device = "cpu" if tensor.is_cpu else str(tensor.device)
-    return Array(address, tuple(tensor.shape), strides, _dtype(name, tensor.dtype), device, True, tensor)
+    return _aligned(name, Array(address, tuple(tensor.shape), strides, dtype, device, True, tensor))
+
+
+def outline_tensor(name: str, tensor: Any) -> Array:
+    """A tensor that may have no data, and sizes that are symbolic."""
+    return Array(0, tuple(tensor.shape), tensor.stride(), _dtype(name, tensor.dtype), str(tensor.device), True, None)
+
+
+def _aligned(name: str, array: Array) -> Array:
+    if array.address % array.dtype.alignment and 0 not in array.shape:
+        raise ValueError(f"`{name}` starts at an address that is misaligned for {array.dtype}. Pass a copy.")
+    return array
 
 
 def _describe_ndarray(name: str, array: np.ndarray[Any, Any]) -> Array:
@@ -85,14 +100,20 @@ def describe(name: str, thing: object) -> Array:
     if isinstance(thing, Array):
         return thing
     if isinstance(thing, np.ndarray):
-        array = _describe_ndarray(name, thing)
-    elif is_tensor(thing):
-        array = _describe_tensor(name, thing)
-    else:
+        return _aligned(name, _describe_ndarray(name, thing))
+    if not is_tensor(thing):
         raise TypeError(f"`{name}` must be a torch tensor or a NumPy array, not {type(thing).__name__}")
-    if array.address % array.dtype.alignment and 0 not in array.shape:
-        raise ValueError(f"`{name}` starts at an address that is misaligned for {array.dtype}. Pass a copy.")
-    return array
+    if needs_gradient(thing):
+        raise ValueError(
+            f"`{name}` needs a gradient, which a direct launch does not record. "
+            f"Pass `{name}.detach()`, or make the kernel an op with `wavec.pytorch.register`."
+        )
+    return describe_tensor(name, thing)
+
+
+def host_view(array: Array) -> np.ndarray[Any, Any]:
+    """An array in the CPU's memory, to read in place."""
+    return phantom(array.address, array.shape, array.strides, array.dtype.bytes).view(array.dtype.numpy)
 
 
 def overlap(first: Array, second: Array) -> bool:

@@ -88,6 +88,11 @@ class Kernel:
         return CompiledKernel(specialization, variant)
 
 
+def specialization_of(kernel: Kernel, target: Target, config: Config | None) -> Specialization:
+    """For the library's own launch paths. It is a new object whenever the kernel has been traced again."""
+    return kernel._trace().specialize(target, config)
+
+
 def kernel(*constraints: object) -> Callable[[Callable[..., None]], Kernel]:
     """Makes a function a kernel, given a `Tile` for each tiled dimension and one `Grid`."""
     if len(constraints) == 1 and inspect.isfunction(constraints[0]):

@@ -1,0 +1,71 @@
+"""What happens to a finished tile before it is stored: a traced function of the sum and of further operands."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import wavec as wv
+from wavec import Memory
+
+M, N = wv.symbols("M N")
+
+
+class Operand(NamedTuple):
+    """A number, or an array that varies along the result's rows, its columns, both or neither."""
+
+    dtype: wv.DType
+    varies: tuple[bool, bool] | None = None  # None for a number
+
+    def keep(self, *pair: Any) -> list[Any]:
+        """Of something for the rows and something for the columns, what this operand has a dimension for."""
+        return [each for each, kept in zip(pair, self.varies or (), strict=True) if kept]
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    function: Callable[..., Any] | None = None
+    operands: tuple[Operand, ...] = ()
+
+    def parameters(self, batch: Sequence[Any]) -> dict[str, Any]:
+        return {
+            f"operand{place}": each.dtype if each.varies is None else Memory[*batch, *each.keep(M, N), each.dtype]
+            for place, each in enumerate(self.operands)
+        }
+
+    def apply(self, total: Any, arguments: Sequence[Any], batch: Sequence[Any], m: Any, n: Any) -> Any:
+        if self.function is None:
+            return total
+        values = []
+        for operand, argument in zip(self.operands, arguments, strict=True):
+            value = argument if operand.varies is None else wv.read(argument[*batch, *operand.keep(m, n)])
+            values.append(wv.cast(value, float_precision(total.dtype)) if operand.dtype.is_float else value)
+        result = self.function(wv.cast(total, total.dtype), *values)  # the cast gives a value and not the register
+        if result is None:
+            raise wv.TraceError("the epilogue returned nothing", "Return the tile to store.")
+        return result
+
+
+def float_precision(accumulator: wv.DType) -> wv.DType:
+    return accumulator if accumulator.is_float else wv.f32
+
+
+def scale_and_add(total: Any, c: Any, alpha: Any, beta: Any) -> Any:
+    return total * alpha + wv.select(beta == 0, 0, c * beta)
+
+
+def rescale(total: Any, scale_a: Any, scale_b: Any) -> Any:
+    return wv.cast(total, wv.f32) * scale_a * scale_b
+
+
+def _layer(activate: Callable[[Any], Any]) -> Callable[..., Any]:
+    return lambda total, *bias: activate(sum(bias, total))
+
+
+# A linear layer's epilogue by its activation. Each takes a bias or none.
+LAYERS = {
+    None: _layer(lambda x: x),
+    "relu": _layer(lambda x: wv.max(x, 0)),
+    "gelu": _layer(lambda x: 0.5 * x * (1 + wv.erf(x * math.sqrt(0.5)))),
+    "silu": _layer(lambda x: x * wv.sigmoid(x)),
+}

@@ -1,0 +1,200 @@
+"""Runs a GEMM on arrays or tensors. All that shapes and strides decide is worked out once, and then looked up."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wavec.dtypes import DType
+from wavec.kernels.streamk.arrange import arrange
+from wavec.kernels.streamk.config import GemmConfig
+from wavec.kernels.streamk.kernel import G
+from wavec.kernels.streamk.operations import MATMUL, Gemm, Operation
+from wavec.kernels.streamk.plan import Plan, plan_gemm
+from wavec.kernels.streamk.problem import result_dtype
+from wavec.layout.facts import ALIGNMENT
+from wavec.layout.overlap import overlaps_itself
+from wavec.runtime.arrays import (
+    Array,
+    common_device,
+    describe,
+    host_view,
+    is_tensor,
+    mark_written,
+    overlap,
+    torch_module,
+)
+from wavec.runtime.build import Specialization
+from wavec.runtime.classify import is_packed, row_major
+from wavec.runtime.devices import Device, find_device
+from wavec.runtime.kernel import specialization_of
+from wavec.runtime.launcher import REMEMBERED_SHAPES, scalar_bits
+from wavec.runtime.prepared import PreparedLaunch
+from wavec.runtime.workspace import Workspace, give_back_workspace, take_workspace
+from wavec.targets.model import Gpu
+
+_ALIGNED_WORKSPACE = Workspace(0, 0, 0, 0, None)
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    allocate: Callable[[], Any]
+    plan: Plan
+    workspace_sizes: tuple[int, int]
+    launch: PreparedLaunch | None  # None if the result is empty
+    numbers: tuple[tuple[int, str, DType], ...]  # the place, name and dtype of each operand that is a number
+    watched: Specialization | None  # with a user's epilogue, which may read Python state that changes
+    grouped_extent: int | None  # what offsets must stay within, where they can be read without waiting for a GPU
+
+
+_prepared: dict[object, _Prepared] = {}
+
+
+def as_number(thing: Any) -> int | float:
+    return int(thing) if isinstance(thing, numbers.Integral) else float(thing)
+
+
+def check_out_shape(out: Array, gemm: Gemm) -> None:
+    result_dtype(gemm.a.dtype, out.dtype, "out")
+    if len(out.shape) != len(gemm.shape) or out.shape != gemm.shape:
+        raise ValueError(f"`out` has shape {out.shape}, but the product has {gemm.shape}")
+
+
+def _check_out(out: Array, gemm: Gemm, out_dtype: object) -> None:
+    if out_dtype is not None and out.dtype is not gemm.dtype:
+        raise TypeError(f"`out` has dtype {out.dtype}, but `out_dtype` is {gemm.dtype}")
+    check_out_shape(out, gemm)
+    if not out.writable:
+        raise ValueError("`out` is read-only")
+    if not is_packed(out.shape, out.strides) and overlaps_itself(out.shape, out.strides):
+        raise ValueError(
+            f"`out` overlaps itself: shape {out.shape} with strides {out.strides} puts two elements in one place"
+        )
+
+
+def _check_kinds(arrays: dict[str, Array]) -> None:
+    (first_name, first), *others = arrays.items()
+    for name, array in others:
+        if is_tensor(array.owner) != is_tensor(first.owner):
+            raise TypeError(
+                f"`{name}` is a {type(array.owner).__name__} but `{first_name}` is a {type(first.owner).__name__}. "
+                "Pass all tensors or all arrays."
+            )
+    common_device(list(arrays), list(arrays.values()))
+
+
+def _check_offsets(offsets: Array, extent: int) -> None:
+    ends = host_view(offsets)
+    if (np.diff(ends, prepend=0, append=extent) < 0).any() or (ends < 0).any():
+        raise ValueError(f"`offsets` must rise from 0 to at most {extent} and never fall, but is {ends}")
+
+
+def _allocator(shape: tuple[int, ...], dtype: DType, like: Any) -> Callable[[], Any]:
+    if not is_tensor(like):
+        return lambda: np.empty(shape, dtype.numpy)
+    torch = torch_module()
+    kind, device = getattr(torch, dtype.numpy.name), like.device
+    return lambda: torch.empty(shape, dtype=kind, device=device)
+
+
+def _prepare(
+    operation: Operation,
+    options: tuple[Any, ...],
+    arguments: list[Any],
+    out: Array | None,
+    config: GemmConfig,
+    device: Device,
+) -> _Prepared:
+    named = {**dict(zip(operation.names, arguments, strict=False)), "out": out}
+    _check_kinds({name: each for name, each in named.items() if isinstance(each, Array)})
+    gemm = operation.check(*options, *arguments)
+    if out is not None:
+        _check_out(out, gemm, options[0])
+    result = out or Array(0, gemm.shape, row_major(gemm.shape), gemm.dtype, gemm.a.device, True, None)
+    problem, form, (a, b, c), more = arrange(gemm, result)
+    plan = plan_gemm(problem, device.target, device.compute_units, config, form)
+    launch = watched = None
+    if 0 not in gemm.shape:
+        specialization = specialization_of(plan.kernel, device.target, plan.config)
+        arranged = plan.arguments(a, b, c, _ALIGNED_WORKSPACE, *more)
+        launch, _, _ = specialization.launcher.resolve(arranged, {G: plan.workgroups})
+        watched = specialization if operation is MATMUL and gemm.epilogue else None
+    operands = enumerate(form.epilogue.operands, 2)
+    return _Prepared(
+        _allocator(gemm.shape, gemm.dtype, gemm.a.owner),
+        plan,
+        (plan.partial_bytes, plan.workspace_bytes - plan.partial_bytes),
+        launch,
+        tuple((place, operation.names[place], each.dtype) for place, each in operands if each.varies is None),
+        watched,
+        a.shape[len(c.shape) - 2] if gemm.offsets and not isinstance(device.target, Gpu) else None,
+    )
+
+
+def run_gemm(
+    operation: Operation,
+    options: tuple[Any, ...],
+    things: Sequence[Any],
+    config: GemmConfig | None,
+    out: Any = None,
+    describe: Callable[[str, Any], Array] = describe,
+) -> Any:
+    """`things` are the operation's arguments: two arrays or tensors, and then more of those, or numbers."""
+    names = operation.names
+    a, b = describe(names[0], things[0]), describe(names[1], things[1])
+    arguments: list[Any] = [a, b]
+    key = [operation.check, options, config, type(a.owner), type(b.owner), a[1:5], b[1:5]]
+    addresses = [a.address, b.address, 0, 0, 0]  # with room for the result and the workspace
+    for place in range(2, len(things)):
+        if isinstance(thing := things[place], numbers.Real):
+            arguments.append(as_number(thing))
+            key.append(type(arguments[-1]))
+        else:
+            arguments.append(array := describe(names[place], thing))
+            key += type(thing), array[1:5]
+            addresses.append(array.address)
+    result = None
+    if out is not None:
+        result = describe("out", out)
+        key += "out", type(out), result[1:6]
+        addresses[2] = result.address
+    device = find_device(a.device)
+    target = device.target
+    full_key = (device.name, target, device.compute_units, *key, *[address % ALIGNMENT for address in addresses])
+    found = _prepared.get(full_key)
+    if found is None or (
+        found.watched and found.watched is not specialization_of(found.plan.kernel, target, found.plan.config)
+    ):
+        found = _prepare(operation, options, arguments, result, config or GemmConfig(), device)
+        if len(_prepared) >= REMEMBERED_SHAPES:
+            _prepared.clear()
+        _prepared[full_key] = found
+    if found.grouped_extent is not None:
+        _check_offsets(arguments[2], found.grouped_extent)
+    if result is None:
+        out = found.allocate()
+        addresses[2] = out.ctypes.data if type(out) is np.ndarray else out.data_ptr()
+    if found.launch is None:
+        return out
+    scalars = found.plan.scalars
+    for place, name, dtype in found.numbers:
+        scalars += (scalar_bits(name, dtype, arguments[place]),)
+    queue = device.queue
+    workspace = take_workspace(queue, a.device, *found.workspace_sizes)
+    addresses[3], addresses[4] = workspace.data, workspace.counters
+    if result is not None:
+        if found.launch.interleaves(addresses):
+            _check_apart(result, names, arguments)
+        mark_written(result)
+    if (dispatch := found.launch.dispatch(addresses, scalars)) is not None:
+        device.run(dispatch)
+    give_back_workspace(queue, workspace)
+    return out
+
+
+def _check_apart(out: Array, names: Sequence[str], arguments: Sequence[object]) -> None:
+    for name, argument in zip(names, arguments, strict=False):
+        if isinstance(argument, Array) and overlap(out, argument):
+            raise ValueError(f"`out` overlaps `{name}`, which would be overwritten while it is read")

@@ -1,0 +1,158 @@
+"""The rules of each member of the GEMM family: what it accepts, and the shape, dtype and epilogue of its result.
+
+Only shapes and dtypes are looked at, so the same rules serve a launch, a fake tensor and an export.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from wavec.dtypes import FP8, DType, accumulator_of, bf16, f16, f32, f64, i8, i32, i64
+from wavec.kernels.streamk.epilogue import LAYERS, rescale, scale_and_add
+from wavec.kernels.streamk.problem import result_dtype
+from wavec.runtime.arrays import Array
+
+MAX_OPERANDS = 8
+Shape = tuple[int, ...]
+
+
+class Gemm(NamedTuple):
+    """`epilogue(a @ b, *operands)`. Each array is a view from the address of the argument in the same place."""
+
+    a: Array
+    b: Array
+    shape: Shape
+    dtype: DType
+    epilogue: Callable[..., Any] | None = None
+    operands: tuple[Array | float, ...] = ()
+    offsets: Array | None = None
+
+
+class Operation(NamedTuple):
+    names: tuple[str, ...]  # of its arguments: the two factors, and then the kernel's further ones
+    check: Callable[..., Gemm]  # takes its options, and then those arguments
+
+
+def _is_one(extent: int) -> bool:
+    """Asks nothing of a symbolic size, which is never broadcast."""
+    return isinstance(extent, int) and extent == 1
+
+
+def _broadcast(first: Shape, second: Shape) -> Shape | None:
+    shape = []
+    for left, right in itertools.zip_longest(reversed(first), reversed(second), fillvalue=1):
+        if not (_is_one(left) or _is_one(right) or left == right):
+            return None
+        shape.append(right if _is_one(left) else left)
+    return tuple(reversed(shape))
+
+
+def _product_shape(a: Array, b: Array, names: Sequence[str] = ("a", "b"), given: Shape | None = None) -> Shape:
+    """By torch.matmul's rules. `given` is the shape that the user gave for `b`, if it has been transposed since."""
+    for name, array in zip(names, (a, b), strict=True):
+        if not array.shape:
+            raise ValueError(f"`{name}` has no dimensions, but must be a vector, a matrix or a batch of them")
+    mismatch = f"`{names[1]}` has shape {{}}, but needs {{}} to multiply `{names[0]}` of shape {{}}"
+    if a.shape[-1] != b.shape[-2:][0]:
+        unit = "elements" if len(b.shape) == 1 else "rows" if given is None else "columns"
+        raise ValueError(mismatch.format(given or b.shape, f"{a.shape[-1]} {unit}", a.shape))
+    if (batch := _broadcast(a.shape[:-2], b.shape[:-2])) is None:
+        raise ValueError(mismatch.format(given or b.shape, f"a batch that broadcasts with {a.shape[:-2]}", a.shape))
+    _require_dtype(names[1], b, [a.dtype], f"`{names[0]}` has {a.dtype}")
+    return (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
+
+
+def _require_dtype(name: str, array: Array | float, allowed: Sequence[DType], because: str = "") -> Array:
+    if not isinstance(array, Array):
+        raise TypeError(f"`{name}` must be a torch tensor or a NumPy array, not {type(array).__name__}")
+    if array.dtype not in allowed:
+        expected = because or f"must have {' or '.join(map(str, dict.fromkeys(allowed)))}"
+        raise TypeError(f"`{name}` has dtype {array.dtype}, but {expected}")
+    return array
+
+
+def _require_fit(name: str, operand: Array | float, shape: Shape) -> None:
+    if isinstance(operand, Array) and (
+        len(operand.shape) > len(shape)
+        or not all(_is_one(own) or own == extent for own, extent in zip(operand.shape[::-1], shape[::-1], strict=False))
+    ):
+        raise ValueError(f"`{name}` has shape {operand.shape}, which does not broadcast to the result's {shape}")
+
+
+def _matmul(out_dtype: object, epilogue: Callable[..., Any] | None, a: Array, b: Array, *operands: Any) -> Gemm:
+    shape = _product_shape(a, b)
+    for name, operand in zip(MATMUL.names[2:], operands, strict=False):
+        _require_fit(name, operand, shape)
+    return Gemm(a, b, shape, result_dtype(a.dtype, out_dtype), epilogue, operands)
+
+
+def _addmm(a: Array, b: Array, c: Array, alpha: float, beta: float) -> Gemm:
+    shape, dtype = _product_shape(a, b), result_dtype(a.dtype)
+    _require_fit("c", _require_dtype("c", c, [dtype, accumulator_of(a.dtype)]), shape)
+    for name, factor in (("alpha", alpha), ("beta", beta)):
+        if dtype.is_integer and isinstance(factor, float):
+            raise TypeError(f"`{name}` must be an int for {a.dtype} matrices, not {factor}")
+    return Gemm(a, b, shape, dtype, scale_and_add, (c, alpha, beta))
+
+
+def _linear(activation: str | None, x: Array, weight: Array, *bias: Array) -> Gemm:
+    if activation not in LAYERS:
+        raise ValueError(f"`activation` is {activation!r}, but must be one of {', '.join(map(repr, LAYERS))}")
+    _require_dtype("x", x, [f16, bf16, f32, f64])
+    b = weight._replace(
+        shape=(*weight.shape[:-2], *weight.shape[:-3:-1]), strides=(*weight.strides[:-2], *weight.strides[:-3:-1])
+    )
+    shape = _product_shape(x, b, ("x", "weight"), weight.shape)
+    for each in bias:
+        _require_fit("bias", _require_dtype("bias", each, [x.dtype, accumulator_of(x.dtype)]), shape)
+    return Gemm(x, b, shape, x.dtype, LAYERS[activation] if bias or activation else None, bias)
+
+
+def _scaled_matmul(out_dtype: object, a: Array, b: Array, scale_a: Array | float, scale_b: Array | float) -> Gemm:
+    _require_dtype("a", a, [i8, *FP8])
+    for name, array in (("a", a), ("b", b)):
+        if len(array.shape) < 2:
+            raise ValueError(f"`{name}` must be a matrix or a batch of them, but has shape {array.shape}")
+    shape = _product_shape(a, b)
+    if isinstance(scale_a, Array) and len(scale_a.shape) == 1:
+        scale_a = scale_a._replace(shape=(*scale_a.shape, 1), strides=(*scale_a.strides, 0))
+    for name, scale, each, fit in (
+        ("scale_a", scale_a, "row of `a`", (*shape[:-1], 1)),
+        ("scale_b", scale_b, "column of `b`", (*shape[:-2], 1, shape[-1])),
+    ):
+        if isinstance(scale, Array):
+            _require_dtype(name, scale, [f32, f16, bf16])
+            try:
+                _require_fit(name, scale, fit)
+            except ValueError:
+                raise ValueError(
+                    f"`{name}` has shape {scale.shape}, but needs one element, or one for each {each}, as in {fit}"
+                ) from None
+    dtype = result_dtype(f32, out_dtype)
+    scales = [scale if isinstance(scale, Array) else float(scale) for scale in (scale_a, scale_b)]
+    return Gemm(a, b, shape, dtype, rescale, tuple(scales))
+
+
+def _grouped_matmul(a: Array, b: Array, offsets: Array) -> Gemm:
+    _require_dtype("offsets", offsets, [i32, i64])
+    for name, array, ranks, kind in (
+        ("a", a, (2,), "a matrix"),
+        ("b", b, (2, 3), "a matrix for each group, or one matrix"),
+        ("offsets", offsets, (1,), "a vector"),
+    ):
+        if len(array.shape) not in ranks:
+            raise ValueError(f"`{name}` must be {kind}, but has shape {array.shape}")
+    *groups, m, n = _product_shape(a, b)
+    if groups and groups[0] != offsets.shape[0]:
+        raise ValueError(
+            f"`offsets` has {offsets.shape[0]} elements, but `b` has {groups[0]} groups. "
+            "Give where each group ends, as `sizes.cumsum(0)` does."
+        )
+    return Gemm(a, b, (m, n) if groups else (offsets.shape[0], m, n), result_dtype(a.dtype), offsets=offsets)
+
+
+MATMUL = Operation(("a", "b", *(f"operands[{place}]" for place in range(MAX_OPERANDS))), _matmul)
+ADDMM = Operation(("a", "b", "c", "alpha", "beta"), _addmm)
+LINEAR = Operation(("x", "weight", "bias"), _linear)
+SCALED_MATMUL = Operation(("a", "b", "scale_a", "scale_b"), _scaled_matmul)
+GROUPED_MATMUL = Operation(("a", "b", "offsets"), _grouped_matmul)

@@ -1,0 +1,110 @@
+"""The Python functions' way into the ops. Dynamo traces all of this."""
+
+import numbers
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from wavec.dtypes import as_dtype
+from wavec.kernels.streamk.config import GemmConfig
+from wavec.kernels.streamk.pytorch import ops
+from wavec.kernels.streamk.pytorch.encoding import encode_config, name_epilogue
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_THIS = sys.modules[__name__]
+
+
+def choose_route(*things: Any) -> Any:
+    """This module if anything in torch must see the call, and None if a direct launch, which is quicker, will do."""
+    if not isinstance(things[0], torch.Tensor):
+        return None
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_any_autocast_enabled()
+        or torch._C._is_tracing()
+        or torch.autograd.profiler._is_profiler_enabled
+        or forward_ad._current_level >= 0
+    ):
+        return _THIS
+    for thing in things:
+        if type(thing) in _PLAIN:
+            if (thing.requires_grad and torch.is_grad_enabled()) or thing.is_neg() or thing.is_meta:
+                return _THIS
+        elif thing is not None and isinstance(thing, torch.Tensor):
+            return _THIS
+    return None
+
+
+def _tensor(name: str, thing: Any) -> Any:
+    if not isinstance(thing, torch.Tensor):
+        raise TypeError(f"`{name}` is a {type(thing).__name__} among tensors. Pass all tensors or all arrays.")
+    return thing
+
+
+def _operand(name: str, thing: Any, like: Any) -> Any:
+    """A number becomes a tensor that the epilogue sees at the same precision."""
+    if not isinstance(thing, numbers.Real):
+        return _tensor(name, thing)
+    whole = isinstance(thing, numbers.Integral) and not like.dtype.is_floating_point
+    dtype = torch.int32 if whole else torch.float64 if like.dtype == torch.float64 else torch.float32
+    return like.new_full((), thing, dtype=dtype)
+
+
+def _torch_dtype(dtype: Any) -> Any:
+    return dtype if dtype is None or isinstance(dtype, torch.dtype) else _convert_dtype(dtype)
+
+
+def _convert_dtype(dtype: Any) -> Any:
+    try:
+        return getattr(torch, as_dtype(dtype).numpy.name)
+    except TypeError as error:
+        raise TypeError(f"`out_dtype`: {error}") from None
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    out: Any,
+    out_dtype: Any,
+    config: GemmConfig | None,
+    epilogue: Callable[..., Any] | None,
+    operands: Sequence[Any],
+) -> Any:
+    b, out_dtype, code = _tensor("b", b), _torch_dtype(out_dtype), encode_config(config)
+    tensors = [_operand("operands", each, a) for each in operands]
+    name = None if epilogue is None else name_epilogue(epilogue, id(epilogue))
+    if out is None:
+        if name is None:
+            return ops.matmul(a, b, out_dtype=out_dtype, config=code)
+        return ops.fused_matmul(a, b, tensors, epilogue=name, out_dtype=out_dtype, config=code)
+    if out_dtype is not None and _tensor("out", out).dtype != out_dtype:
+        raise TypeError(f"`out` has dtype {out.dtype}, but `out_dtype` is {out_dtype}")
+    ops.matmul_into(a, b, _tensor("out", out), tensors, epilogue=name, config=code)
+    return out
+
+
+def addmm(c: Any, a: Any, b: Any, alpha: float, beta: float, config: GemmConfig | None) -> Any:
+    return ops.addmm(_tensor("c", c), a, _tensor("b", b), alpha=alpha, beta=beta, config=encode_config(config))
+
+
+def linear(x: Any, weight: Any, bias: Any, activation: str | None, config: GemmConfig | None) -> Any:
+    bias = None if bias is None else _tensor("bias", bias)
+    return ops.linear(x, _tensor("weight", weight), bias, activation=activation, config=encode_config(config))
+
+
+def scaled_matmul(a: Any, b: Any, scale_a: Any, scale_b: Any, out_dtype: Any, config: GemmConfig | None) -> Any:
+    scale_a, scale_b = (float(each) if isinstance(each, int) else each for each in (scale_a, scale_b))
+    scales = _operand("scale_a", scale_a, a), _operand("scale_b", scale_b, a)
+    return ops.scaled_matmul(
+        a, _tensor("b", b), *scales, out_dtype=_torch_dtype(out_dtype), config=encode_config(config)
+    )
+
+
+def grouped_matmul(a: Any, b: Any, offsets: Any, config: GemmConfig | None) -> Any:
+    return ops.grouped_matmul(a, _tensor("b", b), _tensor("offsets", offsets), config=encode_config(config))

@@ -1,0 +1,136 @@
+"""The ops' schemas. Each op turns its arguments into a request, from which it runs, is faked and is exported."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from wavec.kernels.streamk import operations
+from wavec.kernels.streamk.arrange import arrange
+from wavec.kernels.streamk.config import GemmConfig
+from wavec.kernels.streamk.kernel import G
+from wavec.kernels.streamk.launch import check_out_shape, run_gemm
+from wavec.kernels.streamk.plan import plan_gemm
+from wavec.kernels.streamk.pytorch import batching, gradients
+from wavec.kernels.streamk.pytorch.encoding import decode_config, find_epilogue
+from wavec.pytorch.autograd import Derivative
+from wavec.pytorch.library import define_op
+from wavec.pytorch.staging import Fresh, KernelCall, Size
+from wavec.runtime.arrays import Array, common_device, describe_tensor, outline_tensor
+from wavec.runtime.classify import row_major
+from wavec.runtime.workspace import Workspace
+from wavec.targets.model import Target
+
+
+class _Request(NamedTuple):
+    operation: operations.Operation
+    options: tuple[Any, ...]
+    things: Sequence[Any]
+    out: Any = None
+
+
+def _fake(request: _Request) -> Any:
+    named = dict(zip(request.operation.names, request.things, strict=False))
+    given = named if request.out is None else named | {"out": request.out}
+    arrays = {name: outline_tensor(name, thing) for name, thing in given.items() if isinstance(thing, torch.Tensor)}
+    common_device(list(arrays), list(arrays.values()))
+    numbers = {name: 1.0 for name, thing in named.items() if isinstance(thing, torch.SymFloat)}
+    gemm = request.operation.check(*request.options, *((named | arrays | numbers)[name] for name in named))
+    if request.out is not None:
+        return check_out_shape(arrays["out"], gemm)
+    return request.things[0].new_empty(gemm.shape, dtype=getattr(torch, gemm.dtype.numpy.name))
+
+
+def _stage(request: _Request, target: Target, units: int, config: GemmConfig | None) -> KernelCall:
+    gemm = request.operation.check(*request.options, *request.things)
+    result = Array(0, gemm.shape, row_major(gemm.shape), gemm.dtype, "cpu", True, Fresh(gemm.shape, result=0))
+    problem, form, (a, b, c), more = arrange(gemm, result)
+    if any(isinstance(extent, Size) for extent in (*a.shape, *b.shape)):
+        form = form._replace(exact=False)
+    plan = plan_gemm(problem, target, units, config or GemmConfig(), form)
+    arguments: list[Any] = list(plan.arguments(a, b, c, Workspace(0, 0, 0, 0, None), *more))
+    for place, zeroed in ((3, False), (4, True)):  # the partial sums, and the arrival counters
+        arguments[place] = arguments[place]._replace(owner=Fresh(arguments[place].shape, zeroed))
+    return KernelCall(plan.kernel, plan.config, {G: plan.workgroups}, arguments)
+
+
+def _define(schema: str, ask: Callable[..., _Request], derivative: Derivative | str, **rules: Any) -> Any:
+    """Every op also takes a config. In place of a derivative, a string says what to do without one."""
+    name, _, arguments = schema.partition("(")
+    arguments, _, returns = arguments.rpartition(") -> ")
+
+    def run(*args: Any, config: Sequence[int] | None = None, **keywords: Any) -> Any:
+        operation, options, things, out = ask(*args, **keywords)
+        result = run_gemm(operation, options, things, decode_config(config), out, describe_tensor)
+        return result if out is None else None
+
+    def fake(*args: Any, config: Sequence[int] | None = None, **keywords: Any) -> Any:
+        decode_config(config)
+        return _fake(ask(*args, **keywords))
+
+    def stage(target: Target, units: int, *args: Any, config: Sequence[int] | None, **keywords: Any) -> KernelCall:
+        return _stage(ask(*args, **keywords), target, units, decode_config(config))
+
+    return define_op(
+        f"wavec::{name}",
+        f"({arguments}{'' if '*' in arguments else ', *'}, int[]? config=None) -> {returns}",
+        run=run,
+        fake=fake,
+        stage=stage,
+        derivative=Derivative() if isinstance(derivative, str) else derivative,
+        without_backward=derivative if isinstance(derivative, str) else "",
+        **rules,
+    )
+
+
+matmul = _define(
+    "matmul(Tensor a, Tensor b, *, ScalarType? out_dtype=None) -> Tensor",
+    lambda a, b, out_dtype=None: _Request(operations.MATMUL, (out_dtype, None), (a, b)),
+    gradients.MATMUL,
+    batch=batching.matmul,
+    autocast=2,
+)
+fused_matmul = _define(
+    "fused_matmul(Tensor a, Tensor b, Tensor[] operands, *, str epilogue, ScalarType? out_dtype=None) -> Tensor",
+    lambda a, b, operands, epilogue, out_dtype=None: _Request(
+        operations.MATMUL, (out_dtype, find_epilogue(epilogue)), (a, b, *operands)
+    ),
+    "An epilogue's derivative is not known: call it from a `torch.autograd.Function` of your own.",
+    batch=batching.fused_matmul,
+    autocast=2,
+)
+matmul_into = _define(
+    "matmul_into(Tensor a, Tensor b, Tensor(a!) out, Tensor[] operands, *, str? epilogue=None) -> ()",
+    lambda a, b, out, operands, epilogue=None: _Request(
+        operations.MATMUL, (None, epilogue and find_epilogue(epilogue)), (a, b, *operands), out
+    ),
+    "Leave out `out`, or detach the arguments.",
+)
+addmm = _define(
+    "addmm(Tensor c, Tensor a, Tensor b, *, Scalar alpha=1, Scalar beta=1) -> Tensor",
+    lambda c, a, b, alpha=1, beta=1: _Request(operations.ADDMM, (), (a, b, c, alpha, beta)),
+    gradients.ADDMM,
+    batch=batching.addmm,
+    autocast=3,
+)
+linear = _define(
+    "linear(Tensor x, Tensor weight, Tensor? bias=None, *, str? activation=None) -> Tensor",
+    lambda x, weight, bias=None, activation=None: _Request(
+        operations.LINEAR, (activation,), (x, weight) if bias is None else (x, weight, bias)
+    ),
+    gradients.LINEAR,
+    batch=batching.linear,
+    autocast=3,
+)
+scaled_matmul = _define(
+    "scaled_matmul(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, *, ScalarType? out_dtype=None) -> Tensor",
+    lambda *things, out_dtype=None: _Request(operations.SCALED_MATMUL, (out_dtype,), things),
+    "Quantized products are not differentiable: detach the arguments.",
+    batch=batching.scaled_matmul,
+)
+grouped_matmul = _define(
+    "grouped_matmul(Tensor a, Tensor b, Tensor offsets) -> Tensor",
+    lambda *things: _Request(operations.GROUPED_MATMUL, (), things),
+    gradients.GROUPED_MATMUL,
+    autocast=2,
+)

@@ -1,0 +1,91 @@
+"""DTensor rules. A strategy gives, for one mesh dimension, the result's placement and those of the tensor arguments."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
+from torch.distributed.tensor.experimental import register_sharding
+
+from wavec.kernels.streamk.pytorch import ops
+
+Strategy = tuple[list[Any], list[Any]]
+Axes = dict[object, int]  # which dimension of a tensor runs along each axis: "m", "n", "k", or a batch axis's number
+
+
+def _axes(spec: Any, labels: Sequence[object]) -> Axes:
+    """Labels go to the last dimensions. One of extent 1 is broadcast, and is never cut."""
+    pairs = zip(reversed(range(spec.ndim)), reversed(labels), strict=False)
+    return {label: dim for dim, label in pairs if spec.shape[dim] != 1}
+
+
+def _split(result: Sequence[object], tensors: Sequence[Axes], with_k: Sequence[Any] | None) -> list[Strategy]:
+    """Cuts along any axis of the result. Along K too, if `with_k` says how the tensors after the factors then lie."""
+
+    def placements(label: object, some: Sequence[Axes]) -> list[Any]:
+        return [Shard(axes[label]) if label in axes else Replicate() for axes in some]
+
+    strategies = [([Replicate()], [Replicate()] * len(tensors))]
+    for dim, label in enumerate(result):
+        if label in tensors[0] or label in tensors[1]:
+            strategies.append(([Shard(dim)], placements(label, tensors)))
+    if with_k is not None and "k" in tensors[0] and "k" in tensors[1]:
+        strategies.append(([Partial()], [*placements("k", tensors[:2]), *with_k]))
+    return strategies
+
+
+def _product(a: Any, b: Any, b_labels: str = "kn") -> tuple[list[object], list[Axes]]:
+    batch = range(max(a.ndim, b.ndim) - 2)
+    result = [*batch, *"m" * (a.ndim > 1), *"n" * (b.ndim > 1)]
+    return result, [_axes(a, [*batch, "m", "k"]), _axes(b, [*batch, *b_labels] if b.ndim > 1 else "k")]
+
+
+def _matmul(a: Any, b: Any, **_: Any) -> list[Strategy]:
+    return _split(*_product(a, b), with_k=[])
+
+
+def _fused_matmul(a: Any, b: Any, operands: Sequence[Any], **_: Any) -> list[Strategy]:
+    result, factors = _product(a, b)
+    return _split(result, [*factors, *(_axes(each, result) for each in operands)], with_k=None)
+
+
+def _addmm(c: Any, a: Any, b: Any, **_: Any) -> list[Strategy]:
+    result, factors = _product(a, b)
+    # DTensor makes a replicated tensor partial by dividing it, which integers would not survive.
+    with_k = [Partial()] if c.tensor_meta.dtype.is_floating_point else None
+    return [(out, [given[2], *given[:2]]) for out, given in _split(result, [*factors, _axes(c, result)], with_k)]
+
+
+def _linear(x: Any, weight: Any, bias: Any = None, activation: str | None = None, **_: Any) -> list[Strategy]:
+    result, factors = _product(x, weight, "nk")
+    added = [] if bias is None else [_axes(bias, result)]
+    return _split(result, [*factors, *added], None if activation else [Partial()] * len(added))
+
+
+def _scaled_matmul(a: Any, b: Any, scale_a: Any, scale_b: Any, **_: Any) -> list[Strategy]:
+    result, factors = _product(a, b)
+    scales = [_axes(scale_a, "m" if scale_a.ndim == 1 else result), _axes(scale_b, result)]
+    return _split(result, [*factors, *scales], [Replicate()] * 2)
+
+
+def _grouped_matmul(a: Any, b: Any, offsets: Any, **_: Any) -> list[Strategy]:
+    """The dimension that the offsets count along stays whole."""
+    if b.ndim == 3:
+        return _split([None, "n"], [_axes(a, "k"), _axes(b, "kn"), {}], [Replicate()])
+    return _split([None, "m", "n"], [_axes(a, ["m", "ragged"]), _axes(b, "n"), {}], None)
+
+
+_RULES: dict[Any, Callable[..., list[Strategy]]] = {
+    ops.matmul: _matmul,
+    ops.fused_matmul: _fused_matmul,
+    ops.addmm: _addmm,
+    ops.linear: _linear,
+    ops.scaled_matmul: _scaled_matmul,
+    ops.grouped_matmul: _grouped_matmul,
+}
+for op, rule in _RULES.items():
+    register_sharding(op)(rule)
+    # DTensor would remember a choice without regard to these, and then sum activations across devices.
+    DTensor._op_dispatcher.sharding_propagator.op_to_schema_info[op] = RuntimeSchemaInfo(
+        static_kwargkey=["activation", "out_dtype"], needs_pytree=True
+    )

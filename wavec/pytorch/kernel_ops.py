@@ -1,0 +1,218 @@
+"""Makes a torch op of any kernel."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from wavec.errors import ConfigError, LayoutError
+from wavec.ir.core import Parameter
+from wavec.ir.effects import global_accesses
+from wavec.ir.ops import Arrive, Write
+from wavec.layout.memory import packed_strides
+from wavec.pytorch.autograd import Derivative
+from wavec.pytorch.library import define_op
+from wavec.pytorch.staging import Fresh, KernelCall, Size, term_of
+from wavec.runtime.arrays import Array, common_device, describe_tensor, outline_tensor
+from wavec.runtime.classify import row_major
+from wavec.runtime.config import Config, symbol_values
+from wavec.runtime.devices import find_device
+from wavec.runtime.kernel import Kernel, specialization_of
+from wavec.targets.amdgpu import GPUS
+from wavec.targets.cpu import host
+from wavec.targets.model import Target
+from wavec.terms import Term, evaluate, show_all, substitute, symbols_in
+
+_SCALAR_TYPES = {"float": "float", "bool": "bool", "int": "SymInt", "uint": "SymInt"}
+
+
+def _tensor_shape(parameter: Parameter) -> tuple[Term, ...] | None:
+    """None if the tensor is only storage for a declared layout."""
+    layout = parameter.layout
+    if layout is None:
+        return parameter.shape
+    return layout.shape if layout.strides == packed_strides(layout.shape) and layout.offset == 0 else None
+
+
+def _line(term: Term) -> tuple[str, int, int] | None:
+    """The symbol, slope and intercept of an extent such as `2 * N + 1`."""
+    if len(names := symbols_in(term)) != 1:
+        return None
+    (name,) = names
+    zero, one, far = (evaluate(term, {name: value}) for value in (0, 1, 1 << 20))
+    return (name, one - zero, zero) if one > zero and far - zero == (one - zero) << 20 else None
+
+
+class _KernelOp:
+    """Sorts a kernel's parameters into what the op takes, returns and hides, and allocates the last two."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        outputs: Sequence[str],
+        workspaces: Sequence[str],
+        config: Config | None,
+        symbols: Mapping[str, int],
+    ) -> None:
+        self.kernel, self.outputs, self.config, self.symbols = kernel, list(outputs), config, symbols
+        specialization = specialization_of(kernel, host(), config)
+        traced, signature = specialization.kernel, specialization.signature
+        names = dict(zip(traced.body.arguments, (p.name for p in traced.parameters), strict=True))
+        accesses = [(names.get(access.memory), op) for op, access, _ in global_accesses(traced.body.ops)]
+        counters = {name for name, op in accesses if isinstance(op, Arrive)}
+        # Through a view, an access may be to any memory.
+        read = {name for name, op in accesses if not isinstance(op, Write)}
+        self.parameters, self.written = signature.parameters, signature.written
+        self.zeroed = (signature.written if None in read else read) - (set(workspaces) - counters)
+        self.allocated = [p for p in signature.memories if p.name in {*outputs, *workspaces, *counters}]
+        self.inputs = [p for p in self.parameters if p not in self.allocated]
+        self._check([*outputs, *workspaces])
+        self.sources: dict[str, tuple[str, int, int, int]] = {}  # for each symbol: a tensor, its axis, and a line
+        for parameter in self.inputs:
+            for axis, extent in enumerate(_tensor_shape(parameter) or ()):
+                line = _line(substitute(extent, signature.fixed))
+                if line is not None and (line[0] not in self.sources or line[1:] == (1, 0)):
+                    self.sources[line[0]] = (parameter.name, axis, *line[1:])
+        self.free = [name for name in signature.symbols if name not in self.sources and name not in symbols]
+        self.names = [*(parameter.name for parameter in self.inputs), *self.free]
+
+    def _check(self, named: Sequence[str]) -> None:
+        for name in named:
+            if name not in self.written or named.count(name) > 1:
+                raise ConfigError(
+                    f"`{name}` cannot be an output or a workspace",
+                    f"Name each at most once, from the memories that the kernel writes: {', '.join(sorted(self.written))}.",
+                )
+        for parameter in self.allocated:
+            if _tensor_shape(parameter) is None:
+                raise ConfigError(
+                    f"`{parameter.name}` cannot be allocated, since its MemoryLayout has its own strides or offset",
+                    "Leave it as an argument, which the op then writes in place.",
+                )
+        if all(parameter.shape is None for parameter in self.inputs):
+            raise ConfigError("the op would take no tensor, and so have no device", "Leave a memory as an argument.")
+
+    @property
+    def schema(self) -> str:
+        def kind(place: int, parameter: Parameter) -> str:
+            if parameter.shape is None:
+                return _SCALAR_TYPES[parameter.dtype.kind]
+            return f"Tensor(a{place}!)" if parameter.name in self.written else "Tensor"
+
+        kinds = [*(kind(*each) for each in enumerate(self.inputs)), *["SymInt"] * len(self.free)]
+        arguments = ", ".join(f"{kind} {name}" for kind, name in zip(kinds, self.names, strict=True))
+        return f"({arguments}) -> ({', '.join(['Tensor'] * len(self.outputs))})"
+
+    def _describe(self, args: Sequence[Any], describe: Callable[[str, Any], Array]) -> tuple[dict[str, Any], str]:
+        """The arguments by name, and their device."""
+        given = dict(zip(self.names, args, strict=True))
+        arrays = {p.name: describe(p.name, given[p.name]) for p in self.inputs if p.shape is not None}
+        return given | arrays, common_device(list(arrays), list(arrays.values()))
+
+    def _bind(self, given: Mapping[str, Any], target: Target) -> tuple[dict[str, int], dict[str, int]]:
+        """The symbols that a launch must be told, and all of them. Sizes may be symbolic."""
+        told = {**self.symbols, **{name: given[name] for name in self.free}}
+        values = {**specialization_of(self.kernel, target, self.config).signature.fixed, **told}
+        for name, (source, axis, slope, intercept) in self.sources.items():
+            if axis >= len(shape := given[source].shape):
+                raise LayoutError(f"`{source}` has shape {shape}, but the kernel expects more dimensions")
+            values.setdefault(name, shape[axis] if (slope, intercept) == (1, 0) else (shape[axis] - intercept) // slope)
+        for parameter in self.inputs:
+            if parameter.shape is not None:
+                self._check_tensor(parameter, given[parameter.name], values)
+        return told, values
+
+    def _check_tensor(self, parameter: Parameter, array: Array, values: Mapping[str, int]) -> None:
+        if array.dtype is not parameter.dtype:
+            raise TypeError(f"`{parameter.name}` has dtype {array.dtype}, but the kernel expects {parameter.dtype}")
+        if parameter.layout is None and parameter.shape is not None:
+            expected = tuple(evaluate(extent, values) for extent in parameter.shape)
+            if len(expected) != len(array.shape) or array.shape != expected:
+                raise LayoutError(
+                    f"`{parameter.name}` has shape {array.shape}, "
+                    f"but the kernel expects {show_all(parameter.shape)} = {expected}"
+                )
+
+    def _allocate(self, values: Mapping[str, int], device: str, parameters: Sequence[Parameter]) -> dict[str, Any]:
+        return {
+            p.name: (torch.zeros if p.name in self.zeroed else torch.empty)(
+                [evaluate(extent, values) for extent in _tensor_shape(p) or ()],
+                dtype=getattr(torch, p.dtype.numpy.name),
+                device=device,
+            )
+            for p in parameters
+        }
+
+    def _results(self, tensors: Mapping[str, Any]) -> Any:
+        results = tuple(tensors[name] for name in self.outputs)
+        return results[0] if len(results) == 1 else results or None
+
+    def run(self, *args: Any) -> Any:
+        given, device = self._describe(args, describe_tensor)
+        told, values = self._bind(given, find_device(device).target)
+        tensors = self._allocate(values, device, self.allocated)
+        given |= tensors
+        self.kernel(*(given[parameter.name] for parameter in self.parameters), config=self.config, symbols=told)
+        return self._results(tensors)
+
+    def fake(self, *args: Any) -> Any:
+        given, device = self._describe(args, outline_tensor)
+        # Default tile sizes, on which a shape may depend, are the same for every GPU.
+        _, values = self._bind(given, find_device("cpu").target if device in ("cpu", "meta") else GPUS["gfx942"])
+        return self._results(self._allocate(values, device, [p for p in self.allocated if p.name in self.outputs]))
+
+    def stage(self, target: Target, _: int, *args: Any) -> KernelCall:
+        given = dict(zip(self.names, args, strict=True))
+        told, values = self._bind(given, target)
+        terms = {name: term_of(value) for name, value in values.items()}
+        for p in self.allocated:
+            extents = [(evaluate(extent, values), substitute(extent, terms)) for extent in _tensor_shape(p) or ()]
+            shape = tuple(term if isinstance(term, int) else Size(typical, term) for typical, term in extents)
+            owner = Fresh(shape, p.name in self.zeroed, self.outputs.index(p.name) if p.name in self.outputs else None)
+            given[p.name] = Array(0, shape, row_major(shape), p.dtype, "cpu", True, owner)
+        return KernelCall(self.kernel, self.config, told, [given[parameter.name] for parameter in self.parameters])
+
+
+def register(
+    kernel: Kernel,
+    name: str,
+    *,
+    outputs: str | Sequence[str] = (),
+    workspaces: str | Sequence[str] = (),
+    config: Config | None = None,
+    symbols: Mapping[Any, int] | None = None,
+    backward: Callable[..., Any] | None = None,
+    setup_context: Callable[..., None] | None = None,
+) -> Any:
+    """Registers a kernel as the torch op `name`, such as "mine::scale", and returns that op.
+
+    The op takes the kernel's parameters in order, and then any symbol that no shape, `config` or `symbols` binds. A
+    memory that the kernel writes is a mutated argument, unless it is among the `outputs`, which are allocated and
+    returned, or the `workspaces`, which are allocated and hidden, as arrival counters always are.
+
+    `backward(ctx, *grads)` and `setup_context(ctx, inputs, output)` are as in `torch.library.register_autograd`.
+    """
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"`kernel` must be a function decorated with `@wavec.kernel`, not {type(kernel).__name__}")
+    parts = name.split("::") if isinstance(name, str) else []
+    if len(parts) != 2 or not all(part.isidentifier() and part.isascii() for part in parts):
+        raise ValueError(f'`name` is {name!r}, but must be a namespace and a name, as in "mine::scale"')
+    if hasattr(getattr(torch.ops, parts[0]), parts[1]):
+        raise ValueError(f"there is already an op named {name}")
+    returned, hidden = ([names] if isinstance(names, str) else names for names in (outputs, workspaces))
+    op = _KernelOp(kernel, returned, hidden, config, symbol_values(symbols or {}))
+    mutated = [parameter.name for parameter in op.inputs if parameter.name in op.written]
+    if backward is not None and (mutated or not returned):
+        raise ConfigError(
+            "an op with a backward must return its results, and write no argument in place",
+            f"Name {', '.join(f'`{each}`' for each in mutated) or 'a memory'} in `outputs` or `workspaces`.",
+        )
+    return define_op(
+        name,
+        op.schema,
+        run=op.run,
+        fake=op.fake,
+        stage=op.stage,
+        derivative=Derivative(setup_context, backward),
+        without_backward="Register it with `outputs` and a `backward`, or detach its arguments.",
+    )

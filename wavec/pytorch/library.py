@@ -1,0 +1,76 @@
+"""Defines an op with `torch.library`, with all that torch's transforms need of it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from wavec.pytorch.autograd import Derivative, autograd_kernel
+from wavec.pytorch.staging import STAGERS, KernelCall
+
+_AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
+_AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+_libraries: list[Any] = []  # an op lasts as long as its library
+
+
+def _autocast_kernel(op: Any, device_type: str, count: int) -> Callable[..., Any]:
+    excluded = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, _AUTOCAST_KEYS[device_type]))
+
+    def lower(arg: Any) -> Any:
+        eligible = isinstance(arg, torch.Tensor) and arg.dtype in _AUTOCAST_DTYPES and arg.device.type == device_type
+        return arg.to(torch.get_autocast_dtype(device_type)) if eligible else arg
+
+    def kernel(*args: Any, **keywords: Any) -> Any:
+        with torch._C._ExcludeDispatchKeyGuard(excluded):
+            return op(*map(lower, args[:count]), *args[count:], **keywords)
+
+    return kernel
+
+
+def one_by_one(op: Any, info: Any, in_dims: tuple[Any, ...], *args: Any, **keywords: Any) -> tuple[Any, Any]:
+    """A vmap rule for an op that has no batch dimension: one launch for each sample."""
+    for each, dim, arg in zip(op._schema.arguments, in_dims, args, strict=False):
+        if each.alias_info is not None and dim is None:
+            raise ValueError(f"{op.name()} writes `{each.name}` of shape {tuple(arg.shape)}, so vmap must map over it")
+    if not info.batch_size:
+        raise ValueError(f"{op.name()} cannot be mapped over an empty batch")
+    results = [
+        op(
+            *(arg if dim is None else arg.select(dim, index) for arg, dim in zip(args, in_dims, strict=True)),
+            **keywords,
+        )
+        for index in range(info.batch_size)
+    ]
+    if results[0] is None:
+        return None, None
+    return tuple(map(torch.stack, zip(*results, strict=True))) if isinstance(results[0], tuple) else torch.stack(
+        results
+    ), 0
+
+
+def define_op(
+    name: str,
+    schema: str,
+    *,
+    run: Callable[..., Any],
+    fake: Callable[..., Any],
+    stage: Callable[..., KernelCall],
+    derivative: Derivative,
+    without_backward: str = "",
+    batch: Callable[..., tuple[Any, Any]] = one_by_one,
+    autocast: int = 0,
+) -> Any:
+    """`name` is "namespace::name", and autocast lowers the precision of the first `autocast` arguments."""
+    namespace, _, short = name.partition("::")
+    library = torch.library.Library(namespace, "FRAGMENT")
+    library.define(short + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    op = getattr(getattr(torch.ops, namespace), short).default
+    library.impl(short, run, "CompositeExplicitAutograd")
+    library.impl(short, autograd_kernel(op, run, derivative, without_backward), "Autograd", with_keyset=True)
+    torch.library.register_fake(name, fake, lib=library)
+    torch.library.register_vmap(name, lambda *args, **keywords: batch(op, *args, **keywords), lib=library)
+    for device_type, key in _AUTOCAST_KEYS.items() if autocast else ():
+        library.impl(short, _autocast_kernel(op, device_type, autocast), key)
+    _libraries.append(library)
+    STAGERS[name] = stage
+    return op

@@ -1,0 +1,115 @@
+"""A launch with everything worked out that shapes and strides decide. Only addresses and scalars are left to fill in."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from wavec.errors import ConfigError
+from wavec.ir.signature import Signature, Variant, offset_name, scalar_name
+from wavec.layout.facts import ALIGNMENT
+from wavec.runtime.arrays import Array
+from wavec.runtime.binding import Binding
+from wavec.runtime.classify import share_storages
+from wavec.runtime.program import Buffer, Dispatch, Program
+
+_MAX_WORKGROUPS = 2**31 - 2**20
+_MAX_GPU_THREADS = 2**32 - 1
+_WORD = 0xFFFFFFFF
+
+
+class _Template(NamedTuple):
+    program: Program
+    constants: list[int]
+    offsets: tuple[int, ...]  # where each memory's two words go
+    scalars: tuple[tuple[int, int, int], ...]  # where each word of a scalar goes, which scalar, and from which bit
+
+
+class PreparedLaunch:
+    """Serves any arguments with the same geometry, and the same alignment and checked scalars where those matter."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        arrays: Sequence[Array],
+        binding: Binding,
+        program_for: Callable[[Variant], Program],
+        on_gpu: bool,
+    ) -> None:
+        self.binding, self._signature, self._program_for, self._on_gpu = binding, signature, program_for, on_gpu
+        self._names = [memory.name for memory in signature.memories]
+        self._arrays = [array._replace(owner=None) for array in arrays]
+        self._written = [name in signature.written for name in self._names]
+        self._idle = not binding.workgroups or not signature.written
+        # Two memories interleave when the distance between their addresses lies strictly within a range.
+        self._hazards = [
+            (first, second, other_low - high, other_high - low)
+            for (first, (low, high)), (second, (other_low, other_high)) in itertools.combinations(
+                enumerate(binding.spans), 2
+            )
+            if self._written[first] or self._written[second]
+        ]
+        self._apart = tuple(range(len(arrays)))
+        self._templates: dict[tuple[int, ...], _Template] = {}
+
+    def _spans(self, addresses: Sequence[int]) -> list[tuple[int, int]]:
+        return [(at + low, at + high) for at, (low, high) in zip(addresses, self.binding.spans, strict=True)]
+
+    def interleaves(self, addresses: Sequence[int]) -> bool:
+        """Whether the bytes of a written memory may lie among another's."""
+        for first, second, low, high in self._hazards:  # noqa: SIM110, since a generator takes twice as long
+            if low < addresses[first] - addresses[second] < high:
+                return True
+        return False
+
+    def storages(self, addresses: Sequence[int]) -> tuple[int, ...]:
+        return share_storages(self._spans(addresses), self._written) if self.interleaves(addresses) else self._apart
+
+    def _template(self, storages: tuple[int, ...]) -> _Template:
+        program = self._program_for(Variant(self.binding.classes, storages))
+        limit = min(_MAX_WORKGROUPS, _MAX_GPU_THREADS // program.threads)
+        if self.binding.workgroups > limit:
+            raise ConfigError(
+                f"the grid has {self.binding.workgroups} workgroups, past the limit of {limit}", "Use larger tiles."
+            )
+        places = program.abi.places
+        offsets = [offset_name(name) for name in self._names]
+        scalars = [scalar_name(p.name) for p in self._signature.parameters if p.shape is None]
+        values: Mapping[str, int] = {**self.binding.values, **dict.fromkeys(offsets + scalars, 0)}
+        return _Template(
+            program,
+            program.abi.pack(values),
+            tuple(places[name].start for name in offsets),
+            tuple(
+                (place, number, 32 * word)
+                for number, name in enumerate(scalars)
+                for word, place in enumerate(places[name])
+            ),
+        )
+
+    def _buffers(self, addresses: Sequence[int], program: Program) -> list[Buffer]:
+        """IREE marks every binding as aligned and unaliased, so each storage is bound once, from an aligned base."""
+        buffers, spans = [], self._spans(addresses)
+        for storage, written in enumerate(program.abi.written):
+            members = [place for place, number in enumerate(program.variant.storages) if number == storage]
+            low, high = min(spans[place][0] for place in members), max(spans[place][1] for place in members)
+            arrays = {self._names[place]: self._arrays[place]._replace(address=addresses[place]) for place in members}
+            buffers.append(Buffer(low - low % ALIGNMENT, low, high, written, arrays))
+        return buffers
+
+    def dispatch(self, addresses: Sequence[int], scalars: Sequence[int]) -> Dispatch | None:
+        """Takes each memory's address and each scalar's bits, in order. None if the launch would do nothing."""
+        if self._idle:
+            return None
+        storages = self.storages(addresses)
+        if (template := self._templates.get(storages)) is None:
+            template = self._templates[storages] = self._template(storages)
+        program, constants, buffers = template.program, template.constants.copy(), []
+        if self._on_gpu:
+            buffers = self._buffers(addresses, program)
+            addresses = [at - buffers[each].base for at, each in zip(addresses, program.variant.storages, strict=True)]
+        for place, address, start in zip(template.offsets, addresses, self.binding.starts, strict=True):
+            address += start
+            constants[place], constants[place + 1] = address & _WORD, address >> 32 & _WORD
+        for place, number, shift in template.scalars:
+            constants[place] = scalars[number] >> shift & _WORD
+        return Dispatch(program, self.binding.workgroups, buffers, constants)
