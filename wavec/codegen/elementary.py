@@ -42,9 +42,14 @@ def _parts(number: Fraction, element: str, count: int) -> list[float]:
 
 @functools.cache
 def _erfc_tail(degree: int) -> list[float]:
-    """erfc(x) * exp(x * x) from 1 up, as a polynomial in 12 / (5 * x) - 7 / 5, which runs from 1 down to -1."""
-    scaled = np.vectorize(lambda t: math.erfc(x := 12 / (5 * t + 7)) * math.exp(x * x))
-    return list(map(float, np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(scaled, degree))))
+    """erfc(x) * exp(x * x) from 1 to 6, as a polynomial in 12 / (5 * x) - 7 / 5, which runs from 1 down to -1."""
+    points = np.polynomial.chebyshev.chebpts1(400)
+    values = np.array([math.erfc(x) * math.exp(x * x) for x in 12 / (5 * points + 7)])
+    coefficients = np.zeros(degree + 1)
+    for _ in range(2):  # the second round fits the rounding errors of the first
+        missing = values - np.polynomial.polynomial.polyval(points, coefficients)
+        coefficients += np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebfit(points, missing, degree))
+    return list(map(float, coefficients))
 
 
 class _Functions:
@@ -137,7 +142,7 @@ class _Functions:
 
 
 def _direct(name: str) -> Callable[[_Functions, Ssa], Ssa]:
-    return lambda functions, x: functions.mlir.op(f"llvm.intr.{name}", x)
+    return lambda functions, x: functions.mlir.intrinsic(f"llvm.{name}", x, to=x.type)
 
 
 FUNCTIONS: dict[str, Callable[[_Functions, Ssa], Ssa]] = {
