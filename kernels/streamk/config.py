@@ -3,12 +3,14 @@
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from wavec.errors import ConfigError
 from wavec.runtime.config import HandOff, check_hand_off, check_waves
 
 Schedule = Literal["streamk", "hybrid", "data-parallel"]
+SCHEDULES: tuple[Schedule, ...] = ("data-parallel", "hybrid", "streamk")
+Tile = tuple[int, int, int]
 MAX_TILE_SIDE = 2048
 MAX_WORKGROUPS = 1 << 20
 
@@ -50,6 +52,14 @@ class GemmConfig:
             )
         check_waves(self.waves)
         check_hand_off(self.hand_off)
+
+
+class Choice(NamedTuple):
+    """The part of a config that is chosen for a shape, with nothing left open."""
+
+    tile: Tile
+    schedule: Schedule
+    workgroups: int
 
 
 def check_config(config: object) -> None:

@@ -14,6 +14,7 @@ from wavec.kernels.streamk.kernel import G
 from wavec.kernels.streamk.operations import MATMUL, Gemm, Operation
 from wavec.kernels.streamk.plan import Plan, plan_gemm
 from wavec.kernels.streamk.problem import result_dtype
+from wavec.kernels.streamk.storage import with_storage
 from wavec.layout.facts import ALIGNMENT
 from wavec.layout.overlap import overlaps_itself
 from wavec.runtime.arrays import (
@@ -50,6 +51,11 @@ class _Prepared:
 
 
 _prepared: dict[object, _Prepared] = {}
+
+
+def forget_launches() -> None:
+    """So that shapes which have run already take up a new tuning."""
+    _prepared.clear()
 
 
 def as_number(thing: Any) -> int | float:
@@ -114,7 +120,7 @@ def _prepare(
         _check_out(out, gemm, options[0])
     result = out or Array(0, gemm.shape, row_major(gemm.shape), gemm.dtype, gemm.a.device, True, None)
     problem, form, (a, b, c), more = arrange(gemm, result)
-    plan = plan_gemm(problem, device.target, device.compute_units, config, form)
+    plan = plan_gemm(problem, device.target, device.compute_units, config, with_storage(form, a, b, c))
     launch = watched = None
     if 0 not in gemm.shape:
         specialization = specialization_of(plan.kernel, device.target, plan.config)

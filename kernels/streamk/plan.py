@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import wavec as wv
 from wavec.dtypes import DType, accumulator_of
 from wavec.expressions import MAX_SYMBOL
-from wavec.kernels.streamk.choose import Tile, choose_tile, choose_workgroups
-from wavec.kernels.streamk.config import GemmConfig, Schedule
+from wavec.kernels.streamk.choose import choose, with_tuning
+from wavec.kernels.streamk.config import GemmConfig, Schedule, Tile
 from wavec.kernels.streamk.kernel import BK, BM, BN, G, streamk_kernel
-from wavec.kernels.streamk.problem import Form, Problem
-from wavec.kernels.streamk.products import DepthGroups
+from wavec.kernels.streamk.problem import Form, Problem, count_tiles
+from wavec.kernels.streamk.storage import packed_form, packed_matrices
 from wavec.runtime.arrays import Array
 from wavec.runtime.classify import row_major
 from wavec.runtime.compiled import CompiledKernel
@@ -59,23 +59,18 @@ class Plan:
         return a, b, c, partial_buffer, arrivals, *self.scalars, *more
 
 
-def _default_schedule(target: Target, form: Form) -> Schedule:
-    if isinstance(form.products, DepthGroups):
-        return "data-parallel"  # tiles differ in length, and dealing them out in turn mixes the long with the short
-    return "hybrid" if isinstance(target, Gpu) else "streamk"
+def plan_gemm(problem: Problem, target: Target, units: int, config: GemmConfig, form: Form = _PLAIN) -> Plan:
+    """`units` counts the device's compute units, or CPU threads."""
+    return _plan(problem, target, units, with_tuning(problem, target, units, config, form), form)
 
 
 @functools.lru_cache(maxsize=1024)
-def plan_gemm(problem: Problem, target: Target, units: int, config: GemmConfig, form: Form = _PLAIN) -> Plan:
-    """`units` counts the device's compute units, or CPU threads."""
+def _plan(problem: Problem, target: Target, units: int, config: GemmConfig, form: Form) -> Plan:
     for name, size in zip("MNK", problem, strict=False):
         if not 0 <= size <= MAX_SYMBOL:
             raise wv.ConfigError(f"{name} = {size} is out of range", f"A dimension is from 0 to {MAX_SYMBOL}.")
-    tile = config.tile or choose_tile(problem, target, -(-units // max(form.copies, 1)))
-    rows, columns, steps = (-(-size // side) for size, side in zip(problem[:3], tile, strict=True))
-    tiles, steps = form.copies * rows * columns, max(steps, 1)
-    workgroups = config.workgroups or choose_workgroups(problem, target, units, tiles, steps, form.copies)
-    schedule = config.schedule or _default_schedule(target, form)
+    tile, schedule, workgroups = choose(problem, target, units, config, form)
+    tiles, steps = count_tiles(problem, tile, form.copies)
     period = {"streamk": _MAX_ITERATIONS + 1, "hybrid": workgroups, "data-parallel": 1}[schedule]
     streamed = tiles % period
     if form.exact:
@@ -114,16 +109,7 @@ def plan_gemm(problem: Problem, target: Target, units: int, config: GemmConfig, 
 
 def compile_gemm(problem: Problem, layout: str, target: str, units: int, config: GemmConfig) -> CompiledKernel:
     """Compiles for packed operands in a layout such as "nt", without allocating them."""
-    plan = plan_gemm(problem, find_target(target), units, config)
-    m, n, k, dtype, out_dtype = problem
-
-    def operand(number: int, shape: tuple[int, int], transposed: bool, kind: DType) -> Array:
-        return Array(number << 70, shape, (1, shape[0]) if transposed else (shape[1], 1), kind, "cpu", True, None)
-
-    a, b, c = (
-        operand(1, (m, k), layout[0] == "t", dtype),
-        operand(2, (k, n), layout[1] == "t", dtype),
-        operand(3, (m, n), False, out_dtype),
-    )
+    plan = plan_gemm(problem, find_target(target), units, config, packed_form(problem, layout))
+    a, b, c = packed_matrices(problem, layout)
     arguments = plan.arguments(a, b, c, Workspace(4 << 70, 0, 5 << 70, 0, None))
     return plan.kernel.compile(target, plan.config, arguments=arguments, symbols={G: plan.workgroups})

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from wavec.dtypes import FP8, DType, accumulator_of, as_dtype, i32, i64
+from wavec.kernels.streamk.config import Tile
 from wavec.kernels.streamk.epilogue import Epilogue
 from wavec.kernels.streamk.products import Batch, Products
 from wavec.lang.functions import MMA_DTYPES
@@ -23,6 +24,13 @@ class Form(NamedTuple):
     epilogue: Epilogue = Epilogue()
     copies: int = 1  # of the problem
     exact: bool = True  # False if the sizes are only typical, and the kernel learns the real ones
+    layout: str = "nt"  # of a and b: n is row-major, t is transposed, and ? is neither
+    aligned: bool = True  # every row of a, b and c starts and ends on a multiple of 16 bytes
+
+
+def count_tiles(problem: Problem, tile: Tile, copies: int = 1) -> tuple[int, int]:
+    """Tiles of the result, and the K steps of each."""
+    return copies * -(-problem.m // tile[0]) * -(-problem.n // tile[1]), max(1, -(-problem.k // tile[2]))
 
 
 def result_dtype(dtype: DType, requested: object = None, name: str = "out_dtype") -> DType:

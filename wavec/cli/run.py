@@ -13,6 +13,7 @@ from wavec.cli.messages import note
 from wavec.kernels.streamk import GemmConfig
 from wavec.kernels.streamk.plan import compile_gemm, plan_gemm
 from wavec.kernels.streamk.problem import Problem
+from wavec.kernels.streamk.storage import packed_form
 from wavec.runtime.devices import Device, find_device
 from wavec.runtime.hip import find_gpu
 from wavec.runtime.simulated import simulate
@@ -36,7 +37,7 @@ class Request:
 def _settings(request: Request, device: Device) -> dict[str, Any]:
     """Also refuses a config that cannot work, before any data is made."""
     problem, target, units = request.problem, device.target, device.compute_units
-    plan = plan_gemm(problem, target, units, request.config)
+    plan = plan_gemm(problem, target, units, request.config, packed_form(problem, request.layout))
     compile_gemm(problem, request.layout, target.name, units, request.config)
     return {
         "m": problem.m,

@@ -1,0 +1,100 @@
+"""Fits the GPU cost model's constants to measured bf16 `nt` GEMMs, and gives its error on rows that were held out."""
+
+import argparse
+import csv
+import dataclasses
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavec.dtypes import bf16
+from wavec.kernels.streamk.choose_gpu import gpu_options, rank
+from wavec.kernels.streamk.cost import FITTED, Constants
+from wavec.kernels.streamk.problem import Problem
+from wavec.kernels.streamk.storage import packed_form
+from wavec.targets.amdgpu import GPUS
+from wavec.targets.model import Gpu
+
+START = Constants(launch=4e-6, latency=0.5e-6, matrix_share=0.7, memory_share=0.7, unit_bytes=48)
+# A fit may not give the hardware more than it has.
+_MOST = Constants(launch=np.inf, latency=np.inf, matrix_share=1, memory_share=1, unit_bytes=64)
+_STEPS, _NUDGE, _STRIDE = 10, 0.02, 0.5
+_SMALL_ERROR = 0.05  # below this, a row's weight stops growing
+
+
+class Measurement(NamedTuple):
+    problem: Problem
+    seconds: float
+
+
+def held_out(measurement: Measurement) -> bool:
+    """A quarter of the pairs of N and K, with all their rows. Rows that differ only in M are too alike to be split."""
+    return zlib.crc32(f"{measurement.problem.n}x{measurement.problem.k}".encode()) % 4 == 0
+
+
+def log_ratios(measurements: Sequence[Measurement], gpu: Gpu, constants: Constants) -> NDArray[np.float64]:
+    """Of the model's time for its pick to the measured time."""
+
+    def modelled(problem: Problem) -> float:
+        options = gpu_options(problem, gpu, gpu.compute_units, form=packed_form(problem, "nt"), constants=constants)
+        return min(options, key=rank)[1].seconds
+
+    return np.log([modelled(problem) / seconds for problem, seconds in measurements])
+
+
+def fit(measurements: Sequence[Measurement], gpu: Gpu) -> Constants:
+    """Least absolute error in logarithms, by reweighted Gauss-Newton steps."""
+
+    def errors(logs: NDArray[np.float64]) -> NDArray[np.float64]:
+        return log_ratios(measurements, gpu, Constants(*np.exp(logs).tolist()))
+
+    logs, most = np.log(dataclasses.astuple(START)), np.log(dataclasses.astuple(_MOST))
+    for _ in range(_STEPS):
+        now = errors(logs)
+        slopes = np.stack([(errors(logs + nudge) - now) / _NUDGE for nudge in _NUDGE * np.eye(len(logs))], axis=1)
+        slopes[:, (logs >= most) & (np.sign(now) @ slopes < 0)] = 0  # those that press against their limit stay
+        weights = np.maximum(np.abs(now), _SMALL_ERROR) ** -0.5
+        step, *_rest = np.linalg.lstsq(slopes * weights[:, None], -now * weights)
+        logs = np.minimum(logs + np.clip(step, -_STRIDE, _STRIDE), most)
+    return Constants(*(float(f"{value:.3g}") for value in np.exp(logs)))
+
+
+def read_measurements(path: str) -> list[Measurement]:
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return [
+            Measurement(
+                Problem(int(row["m"]), int(row["n"]), int(row["k"]), bf16, bf16), float(row["microseconds"]) / 1e6
+            )
+            for row in csv.DictReader(file)
+        ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", metavar="TIMES.csv", help="with the columns m, n, k and microseconds")
+    parser.add_argument("--target", choices=list(GPUS), default="gfx950")
+    parser.add_argument("--check", action="store_true", help="fit nothing, and judge the constants that wavec has")
+    arguments = parser.parse_args()
+    try:
+        measurements = read_measurements(arguments.file)
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        parser.error(f"{arguments.file} must be a CSV file with the columns m, n, k and microseconds: {error!r}")
+    parts = {
+        name: [each for each in measurements if held_out(each) == (name == "held out")]
+        for name in ("fitted", "held out")
+    }
+    if not all(parts.values()):
+        parser.error(f"{arguments.file} has too few pairs of N and K to hold some out")
+    gpu = GPUS[arguments.target]
+    constants = FITTED if arguments.check else fit(parts["fitted"], gpu)
+    print(constants)
+    for name, rows in parts.items():
+        median, high = np.percentile(np.abs(np.expm1(log_ratios(rows, gpu, constants))), [50, 90])
+        print(f"{name}: {len(rows)} rows, median error {median:.1%}, 90th percentile {high:.1%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""The file of measured winners, which a GEMM uses when it is given no config."""
+
+import functools
+import json
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import platformdirs
+
+from wavec.errors import ConfigError
+from wavec.kernels.streamk.config import GemmConfig
+from wavec.kernels.streamk.problem import Problem
+from wavec.targets.model import Target
+
+VERSION = 1
+_LOCK_SECONDS = 60
+
+
+class Case(NamedTuple):
+    """What a tuning holds for."""
+
+    target: str
+    units: int  # compute units, or CPU threads
+    dtype: str
+    out_dtype: str
+    layout: str
+    m: int
+    n: int
+    k: int
+
+
+class Tuning(NamedTuple):
+    config: GemmConfig
+    seconds: float
+
+
+def case_of(problem: Problem, layout: str, target: Target, units: int) -> Case:
+    return Case(target.name, units, problem.dtype.name, problem.out_dtype.name, layout, *problem[:3])
+
+
+def tuning_file() -> Path:
+    named = os.environ.get("WAVEC_TUNING_FILE")
+    return Path(named).expanduser() if named else platformdirs.user_data_path("wavec") / "tuning.json"
+
+
+def _parse_entry(number: int, entry: Any) -> tuple[Case, Tuning]:
+    try:
+        case = Case(*(entry[name] for name in Case._fields))
+        for name, kind in Case.__annotations__.items():
+            if type(entry[name]) is not kind:
+                raise TypeError(f"{name} must be of type {kind.__name__}, not {entry[name]!r}")
+        config = GemmConfig(tile=entry["tile"], workgroups=entry["workgroups"], schedule=entry["schedule"])
+        return case, Tuning(config, float(entry["seconds"]))
+    except KeyError as error:
+        raise ValueError(f"entry {number} has no {error}") from None
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"entry {number}: {error.cause if isinstance(error, ConfigError) else error}") from None
+
+
+def read_tunings(path: Path) -> dict[Case, Tuning]:
+    """Raises ValueError if the file is damaged or of another version. A missing file has no entries."""
+    try:
+        document = json.loads(path.read_bytes())
+        if not isinstance(document, dict) or "version" not in document:
+            raise ValueError('it has no "version"')
+        if document["version"] != VERSION:
+            raise ValueError(f"it has version {document['version']!r}, and this wavec reads version {VERSION}")
+        if not isinstance(document.get("entries"), list):
+            raise ValueError('it has no list of "entries"')
+        return dict(_parse_entry(number, entry) for number, entry in enumerate(document["entries"], 1))
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise ValueError(
+            f"cannot use the tunings in {path}: {error}. Mend or remove the file, or set WAVEC_TUNING_FILE to another."
+        ) from None
+
+
+def _format(tunings: Mapping[Case, Tuning]) -> str:
+    """JSON with a line for each entry, so that it can be read, edited and merged."""
+    entries = (
+        {**case._asdict(), "tile": c.tile, "schedule": c.schedule, "workgroups": c.workgroups, "seconds": seconds}
+        for case, (c, seconds) in sorted(tunings.items())
+    )
+    lines = ",\n".join(f"  {json.dumps(entry)}" for entry in entries)
+    return f'{{"version": {VERSION}, "entries": [\n{lines}\n]}}\n'
+
+
+def store_tuning(case: Case, tuning: Tuning) -> None:
+    """Adds or replaces one entry. Writers take turns, and a reader sees the whole of the old file or of the new."""
+    import filelock  # slow to import, and most processes only read
+
+    path = tuning_file().resolve()  # so that a link stays a link, and has its target's lock
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(f"{path}.lock", timeout=_LOCK_SECONDS):
+        text = _format({**read_tunings(path), case: tuning})
+        draft = Path(f"{path}.draft")  # one name under the lock, so crashes leave no pile of them
+        with draft.open("w") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+@functools.lru_cache(maxsize=1)
+def _usable_tunings(path: Path, _stamp: object) -> dict[Case, Tuning]:
+    try:
+        return read_tunings(path)
+    except (OSError, ValueError) as error:
+        warnings.warn(f"wavec goes on without its tunings: {error}", stacklevel=1)
+        return {}
+
+
+def find_tuning(case: Case) -> Tuning | None:
+    """The file is read again only when it has changed."""
+    path = tuning_file()
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return _usable_tunings(path, (status.st_ino, status.st_mtime_ns, status.st_size)).get(case)
