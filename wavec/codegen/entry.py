@@ -72,11 +72,17 @@ def _run_workgroup(context: Context, lowered: Lowered, launch: Mapping[str, Ssa]
     )
 
 
-def _emit_gpu(context: Context, lowered: Lowered, layout: str, abi: Abi) -> None:
-    mlir, launch = context.mlir, _launch_values(context.mlir, layout, abi)
+def _bound_launch_values(mlir: Mlir, layout: str, abi: Abi) -> dict[str, Ssa]:
+    """With each memory's offset from its binding turned into an address."""
+    launch = _launch_values(mlir, layout, abi)
     bases = [_binding(mlir, layout, number, written) for number, written in enumerate(abi.written)]
     for name, storage in abi.storages.items():
         launch[offset_name(name)] = mlir.add(bases[storage], launch[offset_name(name)])
+    return launch
+
+
+def _emit_gpu(context: Context, lowered: Lowered, layout: str, abi: Abi) -> None:
+    mlir, launch = context.mlir, _bound_launch_values(context.mlir, layout, abi)
     if lowered.scratch_bytes:
         kind = f"memref<{lowered.scratch_bytes}xi8, #gpu.address_space<workgroup>>"
         lds = mlir.op("memref.alloc", to=kind, alignment="256 : i64", operandSegmentSizes="array<i32: 0, 0>")
@@ -84,12 +90,21 @@ def _emit_gpu(context: Context, lowered: Lowered, layout: str, abi: Abi) -> None
     _run_workgroup(context, lowered, launch, _grid(context, lowered, launch), _dispatch_index(mlir))
 
 
-def _emit_cpu(context: Context, cpu: Cpu, lowered: Lowered, layout: str, abi: Abi) -> None:
+def _emit_cpu(context: Context, cpu: Cpu, lowered: Lowered, layout: str, abi: Abi, embedded: bool) -> None:
     """Each IREE task has its own scratch, and draws workgroups from a shared counter until none is left."""
-    mlir, launch = context.mlir, _launch_values(context.mlir, layout, abi)
-    counter = mlir.op("llvm.inttoptr", _binding(mlir, layout, 0, written=True), to="!llvm.ptr")
-    start = mlir.add(mlir.multiply(mlir.resize(_dispatch_index(mlir), "i64"), lowered.scratch_bytes), CPU_HEADER_BYTES)
-    context.scratch = mlir.offset(counter, start)
+    mlir = context.mlir
+
+    def pointer(binding: int) -> Ssa:
+        return mlir.op("llvm.inttoptr", _binding(mlir, layout, binding, written=True), to="!llvm.ptr")
+
+    if embedded:
+        launch = _bound_launch_values(mlir, layout, abi)
+        counter, scratch = pointer(len(abi.written)), pointer(len(abi.written) + 1)
+    else:
+        launch, counter = _launch_values(mlir, layout, abi), pointer(0)
+        scratch = mlir.offset(counter, mlir.constant(CPU_HEADER_BYTES, "i64"))
+    task = mlir.resize(_dispatch_index(mlir), "i64")
+    context.scratch = mlir.offset(scratch, mlir.multiply(task, lowered.scratch_bytes))
     saved, exact = (mlir.offset(context.scratch, lowered.scratch_bytes - back) for back in (8, 4))
     clobbers = "r,~{memory}" + "".join(f",~{{{register}}}" for register in cpu.float_control_clobbers)
     mlir.assembly(cpu.save_float_control, clobbers, saved)
@@ -110,9 +125,9 @@ def _emit_cpu(context: Context, cpu: Cpu, lowered: Lowered, layout: str, abi: Ab
     mlir.assembly(cpu.load_float_control, clobbers, saved)
 
 
-def emit_function(block: Any, lowered: Lowered, target: Target, layout: str, abi: Abi) -> None:
+def emit_function(block: Any, lowered: Lowered, target: Target, layout: str, abi: Abi, embedded: bool) -> None:
     context = Context(Mlir(block), target, tile_sizes(lowered.kernel), lowered.threads)
     if isinstance(target, Cpu):
-        _emit_cpu(context, target, lowered, layout, abi)
+        _emit_cpu(context, target, lowered, layout, abi, embedded)
     else:
         _emit_gpu(context, lowered, layout, abi)

@@ -1,4 +1,4 @@
-"""The MLIR module around a kernel: an executable with a fixed argument order, and a host function that dispatches it."""
+"""The MLIR module around a kernel: an executable with a fixed argument order, and a host function to launch it."""
 
 import re
 from typing import Any
@@ -79,10 +79,13 @@ def host_function(symbol: str, written: tuple[bool, ...], constants: int, asynch
     return f"util.func public @main({', '.join(parameters)}) -> ({results}) attributes {{iree.abi.stub}} {{\n{body}\n}}"
 
 
-def build_module(lowered: Lowered, target: Target, abi: Abi, with_host: bool = True) -> Any:
-    """Builds in the current MLIR context."""
+def build_module(
+    lowered: Lowered, target: Target, abi: Abi, with_host: bool = True, embedded_as: str | None = None
+) -> Any:
+    """Builds in the current MLIR context. `embedded_as` names an executable that another module will dispatch."""
     on_gpu = isinstance(target, Gpu)
-    symbol, written = symbol_of(lowered.kernel.name), abi.written if on_gpu else (True,)
+    symbol = embedded_as or symbol_of(lowered.kernel.name)
+    written = abi.written if on_gpu else (*abi.written, True, True) if embedded_as else (True,)
     bindings = ", ".join(f"#hal.pipeline.binding<storage_buffer{'' if writes else ', ReadOnly'}>" for writes in written)
     layout = f"#hal.pipeline.layout<constants = {abi.constants}, bindings = [{bindings}]>"
     workgroup = (
@@ -92,9 +95,11 @@ def build_module(lowered: Lowered, target: Target, abi: Abi, with_host: bool = T
     for dialect in _DIALECTS:
         ir.Context.current.get_dialect_descriptor(dialect)  # which loads it
     # With no host function to use it, only a public executable survives.
-    module = ir.Module.parse(_executable(symbol, layout, workgroup, "private" if with_host else "public") + host)
+    module = ir.Module.parse(
+        _executable(symbol, layout, workgroup, "private" if with_host or embedded_as else "public") + host
+    )
     inner = module.body.operations[0].regions[0].blocks[0].operations[1]
     block = inner.regions[0].blocks[0].operations[0].regions[0].blocks[0]
     with ir.Location.unknown(), ir.InsertionPoint.at_block_terminator(block):
-        emit_function(block, lowered, target, layout, abi)
+        emit_function(block, lowered, target, layout, abi, embedded=embedded_as is not None)
     return module

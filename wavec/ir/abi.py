@@ -2,7 +2,7 @@
 
 A GPU kernel has one binding for each storage, and finds a memory at an offset from it. A CPU kernel has one binding,
 its scratch, and is given addresses. Embedded in another IREE module, whose tensors have no fixed address, it has a
-GPU's bindings and then its scratch.
+GPU's bindings and then two more: the counter of workgroups, and its scratch.
 """
 
 import itertools

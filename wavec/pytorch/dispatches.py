@@ -1,0 +1,211 @@
+"""For a staged launch, a kernel's executable and a function over tensors that dispatches it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from iree.compiler import ir
+
+from wavec.codegen.module import build_module, symbol_of
+from wavec.dtypes import DType
+from wavec.ir.abi import CPU_HEADER_BYTES, abi_of
+from wavec.ir.signature import Signature, Variant, offset_name, scalar_name, stride_name
+from wavec.layout.facts import ArgumentClass, Reach
+from wavec.pytorch.staging import Fresh, KernelCall, Size, term_of
+from wavec.runtime.arrays import Array
+from wavec.runtime.binding import Binding
+from wavec.runtime.build import Specialization
+from wavec.runtime.kernel import specialization_of
+from wavec.runtime.threads import thread_count
+from wavec.targets.model import Gpu, Target
+from wavec.terms import Apply, Term, combine, evaluate, product, substitute, symbols_in
+
+_ARITHMETIC = {
+    "add": "addi",
+    "sub": "subi",
+    "mul": "muli",
+    "floordiv": "floordivsi",
+    "cdiv": "ceildivsi",
+    "mod": "remsi",
+    "min": "minsi",
+    "max": "maxsi",
+}
+_ELEMENTS = {"boolean": "i1", "u8": "i8"}
+
+
+def _element(dtype: DType) -> str:
+    return _ELEMENTS.get(dtype.name) or (f"f8{dtype.name[2:].upper()}" if dtype.name.startswith("f8") else dtype.name)
+
+
+def _tensor_type(shape: Sequence[int], element: str) -> str:
+    return f"tensor<{''.join('?x' if isinstance(extent, Size) else f'{extent}x' for extent in shape)}{element}>"
+
+
+class _Body:
+    """The lines of a function. A term's symbols are the names of i64 values in it."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def add(self, expression: str) -> str:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def number(self, term: Term) -> str:
+        if isinstance(term, Apply):
+            return self.add(
+                f"arith.{_ARITHMETIC[term.operator]} {self.number(term.left)}, {self.number(term.right)} : i64"
+            )
+        return f"%{term}" if isinstance(term, str) else self.add(f"arith.constant {term} : i64")
+
+    def index(self, term: Term) -> str:
+        return self.add(f"arith.index_cast {self.number(term)} : i64 to index")
+
+    def word(self, term: Term, shift: int) -> str:
+        if isinstance(term, int):
+            return self.add(f"arith.constant {term >> shift & 0xFFFFFFFF} : i32")
+        return self.add(
+            f"arith.trunci {self.add(f'arith.shrsi {self.number(term)}, {self.number(shift)} : i64')} : i64 to i32"
+        )
+
+    def extents(self, shape: Sequence[int]) -> str:
+        dynamic = [self.index(extent.term) for extent in shape if isinstance(extent, Size)]
+        return f"{{{', '.join(dynamic)}}}" if dynamic else ""
+
+    def allocate(self, shape: Sequence[int], element: str, zeroed: bool) -> tuple[str, str, str]:
+        """The tensor, its type, and its dynamic extents."""
+        kind, extents = _tensor_type(shape, element), self.extents(shape)
+        if not zeroed:
+            return self.add(f"flow.tensor.empty : {kind}{extents}"), kind, extents
+        zero = self.add(f"arith.constant {'0' if element[0] == 'i' else '0.0'} : {element}")
+        return self.add(f"flow.tensor.splat {zero} : {kind}{extents}"), kind, extents
+
+
+def _for_any_size(kind: ArgumentClass, array: Array) -> ArgumentClass:
+    """A GPU's class for an array, less what held only for the typical sizes."""
+    terms = [size.term for size in (*array.shape, *array.strides) if isinstance(size, Size)]
+    if not terms:
+        return kind
+    multiples = not any(evaluate(term, dict.fromkeys(symbols_in(term), 0)) for term in terms)
+    tiles_are_near = not any(isinstance(stride, Size) for stride in array.strides[-2:])
+    reach = max(kind.reach, Reach.TILE if tiles_are_near else Reach.NONE)
+    return replace(kind, aligned=kind.aligned and multiples, reach=reach)
+
+
+def _launch_values(signature: Signature, arrays: Sequence[Array], binding: Binding) -> dict[str, Term]:
+    values: dict[str, Term] = dict(binding.values)
+    for memory, array, start in zip(signature.memories, arrays, binding.starts, strict=True):
+        values[offset_name(memory.name)] = start
+        if memory.layout is None:
+            values |= {stride_name(memory.name, axis): term_of(stride) for axis, stride in enumerate(array.strides)}
+        for axis, extent in enumerate(array.shape):
+            if isinstance(extent, Size) and not isinstance(array.owner, Fresh):
+                if memory.layout is not None or not isinstance(symbol := (memory.shape or ())[axis], str):
+                    raise NotImplementedError(
+                        f"dimension {axis} of `{memory.name}` can be dynamic only if the kernel gives it a symbol of "
+                        "its own and no MemoryLayout"
+                    )
+                values[symbol] = extent.term
+    return values
+
+
+class Embedder:
+    """Collects executables and functions in the current MLIR context. Launches of one variant share an executable."""
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._on_gpu = target, isinstance(target, Gpu)
+        self._executables: dict[tuple[Specialization, Variant], tuple[str, Any]] = {}
+        self._functions: list[str] = []
+
+    def _executable(self, specialization: Specialization, variant: Variant) -> str:
+        if (specialization, variant) not in self._executables:
+            symbol = f"{symbol_of(specialization.signature.name)}_{len(self._executables)}"
+            abi = abi_of(specialization.signature, variant)
+            module = build_module(specialization.lower(variant), self._target, abi, with_host=False, embedded_as=symbol)
+            self._executables[specialization, variant] = symbol, module
+        return self._executables[specialization, variant][0]
+
+    def _dispatch(
+        self, body: _Body, call: KernelCall, inputs: Sequence[tuple[str, str, str]]
+    ) -> dict[int, tuple[str, str]]:
+        """Gives the value and the type of each of the op's results."""
+        specialization = specialization_of(call.kernel, self._target, call.config)
+        signature = specialization.signature
+        prepared, _, scalars = specialization.launcher.resolve(call.arguments, call.symbols)
+        arrays = [argument for argument in call.arguments if isinstance(argument, Array)]
+        classes = prepared.binding.classes
+        if self._on_gpu:
+            classes = tuple(map(_for_any_size, classes, arrays))
+        variant = Variant(classes, tuple(range(len(arrays))))
+        values = _launch_values(signature, arrays, prepared.binding)
+        values |= zip((scalar_name(p.name) for p in signature.parameters if p.shape is None), scalars, strict=True)
+        abi = abi_of(signature, variant)
+        bindings = [_binding(body, array, inputs) for array in arrays]
+        written = [place for place, writes in enumerate(abi.written) if writes]
+        count = product(combine("max", substitute(axis, values), 0) for axis in signature.grid)
+        if not self._on_gpu:
+            tasks, each = thread_count(), specialization.lower(variant).scratch_bytes
+            count = combine("min", count, tasks)
+            written += len(bindings), len(bindings) + 1
+            bindings += (
+                body.allocate((CPU_HEADER_BYTES // 4,), "i32", True),
+                body.allocate((tasks * each,), "i8", False),
+            )
+        results = [value for value, _, _ in bindings]
+        empty = all(0 in array.shape for array, writes in zip(arrays, abi.written, strict=True) if writes)
+        if count != 0 and not empty:
+            words = [body.word(values[name], 32 * word) for name, size in abi.words for word in range(size)]
+            symbol, groups = self._executable(specialization, variant), body.index(count)
+            operands = ", ".join([*words, *results])
+            types = ", ".join([*["i32"] * len(words), *(kind + extents for _, kind, extents in bindings)])
+            tied = ", ".join(bindings[place][0] + bindings[place][2] for place in written)
+            for place in written:
+                results[place] = f"%written{place}"
+            body.lines.append(
+                f"{', '.join(results[place] for place in written)} = "
+                f"flow.dispatch @{symbol}::@{symbol}[{groups}]({operands}) : ({types}) -> ({tied})"
+            )
+        return {
+            array.owner.result: (results[place], bindings[place][1])
+            for place, array in enumerate(arrays)
+            if isinstance(array.owner, Fresh) and array.owner.result is not None
+        }
+
+    def add_function(self, call: KernelCall, tensors: Sequence[Array]) -> str:
+        """A function from the op's tensors to its results. Gives its name."""
+        body, inputs = _Body(), []
+        for number, tensor in enumerate(tensors):
+            value, kind = f"%tensor{number}", _tensor_type(tensor.shape, _element(tensor.dtype))
+            for axis, extent in enumerate(tensor.shape):
+                if isinstance(extent, Size):
+                    size = body.add(f"tensor.dim {value}, {body.add(f'arith.constant {axis} : index')} : {kind}")
+                    body.lines.append(f"%{extent.term} = arith.index_cast {size} : index to i64")
+            inputs.append((value, kind, body.extents(tensor.shape)))
+        results = [result for _, result in sorted(self._dispatch(body, call, inputs).items())]
+        name, types = f"wavec_launch_{len(self._functions)}", ", ".join(kind for _, kind in results)
+        self._functions.append(
+            f"util.func private @{name}({', '.join(f'{value}: {kind}' for value, kind, _ in inputs)}) -> ({types}) {{\n"
+            + "\n".join(body.lines)
+            + f"\nutil.return {', '.join(value for value, _ in results)} : {types}\n}}"
+        )
+        return name
+
+    def move_into(self, module: Any) -> Mapping[str, Any]:
+        """Gives the type of each function."""
+        text = "\n".join([*(str(each.body.operations[0]) for _, each in self._executables.values()), *self._functions])
+        parsed, types = ir.Module.parse(text), {}
+        for op in list(parsed.body.operations):
+            if "function_type" in op.attributes:
+                types[op.attributes["sym_name"].value] = op.attributes["function_type"].value
+            module.regions[0].blocks[0].append(op)
+        return types
+
+
+def _binding(body: _Body, array: Array, inputs: Sequence[tuple[str, str, str]]) -> tuple[str, str, str]:
+    owner = array.owner
+    if not isinstance(owner, Fresh):
+        return inputs[int(owner)]
+    # IREE binds no empty buffer, so a workspace that is not needed gets one element.
+    shape = (1,) if owner.result is None and 0 in owner.shape else owner.shape
+    return body.allocate(shape, _element(array.dtype), owner.zeroed)
