@@ -32,6 +32,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if hasattr(config, "workerinput"):
         return  # an xdist worker inherits the folder through its environment
+    tunings = tempfile.mkdtemp(prefix="wavec-tunings-")  # no test may read or write the user's own
+    config.add_cleanup(lambda: shutil.rmtree(tunings, ignore_errors=True))
+    os.environ["WAVEC_TUNING_FILE"] = os.path.join(tunings, "tuning.json")
     folder = config.getoption("--kernel-cache")
     if folder is None:
         folder = tempfile.mkdtemp(prefix="wavec-tests-")
@@ -98,3 +101,12 @@ def gpu_backend(request):
     """Each simulated GPU, and a real one where there is one."""
     with _running_on(request.param) as chosen:
         yield chosen
+
+
+@pytest.fixture
+def simulated():
+    """Call it for a back end with a chosen interleaving or target, which lasts for the rest of the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda seed=0, resident=None, target="gfx942": Backend(
+            "simulator", target, None, stack.enter_context(wv.simulate(target, seed, resident))
+        )

@@ -193,6 +193,22 @@ def previous_value(flags):
         previous = wv.read(flags[i])  # here
 
 
+@mistake("`previous` is rebound")
+def previous_pair(flags):
+    previous = None
+    for i in wv.range(4):  # here
+        if previous:
+            wv.write(previous[0], flags[previous[1]])
+        previous = wv.read(flags[i]), i
+
+
+@mistake(r"`parts\[-1\]` is rebound")
+def collected_in_a_list(x):
+    parts = []
+    for _ in wv.iterate(K):
+        parts.append(x + 1)  # here
+
+
 @mistake("is rebound")
 def swapped_memories(a, b):
     source, target = a, b

@@ -25,7 +25,7 @@ def indexed_by_tile(partial_buffer: Memory[2, M, N, f32, MemoryLayout((2, 128, 2
 
 def test_a_tile_index_may_not_pass_the_physical_extent(backend):
     buffer = backend.poisoned((2, 128, 256), f32)
-    with pytest.raises(wv.LayoutError, match="index 1 of `partial_buffer` reaches element 2047.*physical extent 128"):
+    with pytest.raises(wv.LayoutError, match=r"index 1 of `partial_buffer` reaches element 2047.*physical extent 128"):
         indexed_by_tile(buffer.array, symbols={M: 2048, N: 2048})
     with pytest.raises(wv.LayoutError, match=r"element 256(?s:.*)wv.write\(1, partial_buffer\[1, m, n\]\)"):
         indexed_by_tile(buffer.array, symbols={M: 128, N: 257})

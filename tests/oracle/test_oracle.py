@@ -193,3 +193,20 @@ def test_the_f64_tolerance_covers_the_true_product():
 def test_a_bad_placement_is_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("align", [False, True])
+def test_structs_are_checked_field_by_field(align):
+    dtype = np.dtype([("flag", "?"), ("value", "f8"), ("index", "i2")], align=align)
+    values, out = small_integers((3, 4), dtype), poisoned((3, 4), dtype, PADDED)
+    with pytest.raises(AssertionError, match=r"field `flag`: 12 of 12.*\nfield `value`: 12 of 12.*poison"):
+        out.check(values)
+    out.array[...] = place(values, Placement(order="F")).array
+    out.check(values)
+    out.array["index"][1, 2] = 99
+    with pytest.raises(AssertionError, match=r"^field `index`: 1 of 12 .* at \(1, 2\), is 99"):
+        out.check(values)
+    out.array[...] = values
+    out.buffer["index"][9] = 0
+    with pytest.raises(AssertionError, match="between its elements"):
+        out.check(values)

@@ -20,19 +20,24 @@ def _attributes(thing: object) -> dict[str, object]:
 
 
 def _leaves(path: str, thing: object, depth: int = 0) -> Iterator[tuple[str, object]]:
+    """What a value holds, by path. A container itself stands as its kind, since an equal one may replace it."""
     parts: list[tuple[str, object]]
     if depth == _MAX_DEPTH or isinstance(thing, Scoped | Expression | ModuleType) or callable(thing):
-        parts = []
-    elif isinstance(thing, list | tuple | deque):
-        # The last one too, which appending rebinds.
-        parts = [(f"{path}[{place}]", thing[place]) for place in range(len(thing))]
-        parts += [(f"{path}[-1]", thing[-1])] if parts and isinstance(thing[-1], Scoped) else []
+        yield path, thing
+        return
+    if isinstance(thing, tuple):
+        parts = [(f"{path}[{place}]", part) for place, part in enumerate(thing)]
+        yield path, f"tuple of {len(thing)}"
+    elif isinstance(thing, list | deque):
+        parts = [(f"{path}[{place}]", part) for place, part in enumerate(thing)]
+        yield path, type(thing)
+        yield f"{path}[-1]", thing[-1] if thing and isinstance(thing[-1], Scoped) else None  # appending rebinds it
     elif isinstance(thing, dict):
         parts = [(f"{path}[{key!r}]", part) for key, part in thing.items()]
+        yield path, type(thing)
     else:
         parts = [(f"{path}.{name}", part) for name, part in _attributes(thing).items()]
-    if not parts:
-        yield path, thing
+        yield path, type(thing) if parts else thing
     for part_path, part in parts:
         yield from _leaves(part_path, part, depth + 1)
 

@@ -89,7 +89,9 @@ def classify(
     unit_axis = _unit_axis(parameter, geometry, on_gpu)
     if not on_gpu:
         return ArgumentClass(packed, unit_axis)
-    aligned = _is_aligned(parameter, geometry, address, values, unit_axis)
+    # Only tiles along the unit axis gain from alignment, so elsewhere it would just split the class.
+    wide = unit_axis is not None and (parameter.shape or ())[unit_axis] in tiles
+    aligned = wide and _is_aligned(parameter, geometry, address, values, unit_axis)
     return ArgumentClass(packed, unit_axis, aligned, _reach(parameter, geometry, tiles))
 
 

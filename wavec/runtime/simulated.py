@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -77,10 +78,12 @@ def simulate(
     """
     if target not in GPUS:
         raise ConfigError(f"the simulator has no model of {target!r}", f"Use one of {', '.join(GPUS)}.")
-    if resident is not None and (not isinstance(resident, int) or resident < 1):
+    if resident is not None and (not isinstance(resident, Integral) or resident < 1):
         raise ConfigError(
             f"resident = {resident!r} is not valid", "Give a count from 1 up, or None for all workgroups."
         )
+    if not isinstance(seed, Integral) or seed < 0:
+        raise ConfigError(f"seed = {seed!r} is not valid", "Give an int from 0 up.")
     simulation = Simulation(GPUS[target], seed, resident, progress)
     token = SIMULATION.set(simulation)
     try:

@@ -6,21 +6,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wavec.dtypes import DType, as_dtype
+from wavec.dtypes import DType, Struct, as_dtype
+from wavec.testing.compare import bits_of, wrong_values
 from wavec.testing.placement import Placement, length_of, strides_of
 from wavec.testing.reference import Reference, as_numpy, round_to, widen
 
 _ALIGNMENT = 256
-_MAX_MARGIN = 1 << 20
+_MAX_MARGIN = 1 << 18  # elements
 _PACKED = Placement()
 
 
 def _poison(dtype: DType, is_input: bool) -> NDArray[Any]:
     """NaN where the dtype has one. Inputs and results differ, or a copy that overran both would leave no trace."""
     if is_input and dtype.is_float:
-        return np.full(1, np.nan, dtype.numpy).view(f"u{dtype.bytes}")
+        return np.full(1, np.nan, dtype.numpy)
     byte = 0x5A if is_input else 0xFF if dtype.is_float else 0xA5
-    return np.full(dtype.bytes, byte, np.uint8).view(f"u{dtype.bytes}")
+    element = np.full(dtype.bytes, byte, np.uint8).view(dtype.numpy)
+    for field in dtype.fields if isinstance(dtype, Struct) else ():
+        bits_of(element[field.name])[:] = bits_of(_poison(field.dtype, is_input))
+    return element
 
 
 def _strided(elements: NDArray[Any], start: int, shape: tuple[int, ...], placement: Placement) -> NDArray[Any]:
@@ -40,15 +44,17 @@ class Placed:
         device: str | None,
         values: NDArray[Any] | None,
     ) -> None:
+        if isinstance(dtype, Struct) and device is not None:
+            raise TypeError(f"torch has no dtype for {dtype}, so `device` must be None")
         self._shape, self._dtype, self._placement, self._device = shape, dtype, placement, device
         self._length, self._poison = length_of(placement, shape), _poison(dtype, values is not None)
         # The margins reach past where one more row would lie.
-        row = min(max(map(abs, strides_of(placement, shape)), default=0) * dtype.bytes, _MAX_MARGIN)
-        self._margin = (2 * row // _ALIGNMENT + 2) * _ALIGNMENT // dtype.bytes
+        row = min(max(map(abs, strides_of(placement, shape)), default=0), _MAX_MARGIN)
+        self._margin = (2 * row // _ALIGNMENT + 2) * _ALIGNMENT
         size = (self._length + 2 * self._margin) * dtype.bytes
         raw = np.empty(size + _ALIGNMENT, np.uint8)
         self._bytes: Any = raw[-raw.ctypes.data % _ALIGNMENT :][:size]
-        self._bytes.view(self._poison.dtype)[:] = self._poison
+        bits_of(self._bytes.view(dtype.numpy))[:] = bits_of(self._poison)
         if values is not None:
             _strided(self._bytes.view(dtype.numpy), self._margin, shape, placement)[...] = values
         if device is not None:
@@ -84,46 +90,23 @@ class Placed:
         """
         __tracebackhide__ = True
         reference = expected if isinstance(expected, Reference) else Reference(expected)
-        values = widen(reference.values)
+        values = as_numpy(reference.values)
         shape = values.shape or self._shape
         if placement is None and shape != self._shape:
             raise AssertionError(f"the array has shape {self._shape}, but the expected values have {shape}")
         placement = placement or self._placement
         if (length := length_of(placement, shape)) > self._length:
             raise ValueError(f"{placement} needs {length} elements for shape {shape}, but there are {self._length}")
-        bits = as_numpy(self._bytes).view(self._poison.dtype)
-        found = _strided(bits, self._margin, shape, placement).copy()
-        problems = [self._wrong_values(found, values, reference.tolerance), self._stray_writes(bits, shape, placement)]
+        elements = as_numpy(self._bytes).view(self._dtype.numpy)
+        problems = [
+            wrong_values(_strided(elements, self._margin, shape, placement), self._poison, values, reference.tolerance),
+            self._stray_writes(elements, shape, placement),
+        ]
         if any(problems):
             raise AssertionError("\n".join(filter(None, problems)))
 
-    def _wrong_values(self, bits: NDArray[Any], values: NDArray[Any], tolerance: Any) -> str:
-        dtype, untouched = self._dtype, bits == self._poison[0]
-        # A boolean's byte is read as a number, so that anything but 0 and 1 is wrong.
-        found = widen(bits if dtype.kind == "bool" else bits.view(dtype.numpy))
-        slack = np.where(np.isfinite(values), tolerance, 0)
-        with np.errstate(invalid="ignore"):  # signalling NaNs
-            low, high = (np.asarray(end) for end in (values - slack, values + slack))
-        if dtype.is_float:
-            rounded = round_to(values, dtype)
-            low, high = widen(round_to(low, dtype)), widen(round_to(high, dtype))
-            # Poison is a NaN too, but no result unless it is the very one expected, or the dtype has no other.
-            written = ~untouched | (rounded.view(bits.dtype) == bits) | (dtype.bytes == 1)
-            right = ((low <= found) & (found <= high)) | (np.isnan(found) & np.isnan(widen(rounded)) & written)
-        else:
-            right = (low <= found) & (found <= high)
-        if right.all():
-            return ""
-        index = tuple(map(int, np.argwhere(~right)[0]))
-        wanted, allowed = (np.broadcast_to(each, bits.shape)[index] for each in (values, slack))
-        return (
-            f"{np.count_nonzero(~right)} of {right.size} elements are wrong: the first, at {index}, "
-            f"{'still holds poison' if untouched[index] else f'is {found[index]}'} "
-            f"but should be {wanted}{f' within {allowed:.3g}' if allowed else ''}"
-        )
-
-    def _stray_writes(self, bits: NDArray[Any], shape: tuple[int, ...], placement: Placement) -> str:
-        stray = bits != self._poison
+    def _stray_writes(self, elements: NDArray[Any], shape: tuple[int, ...], placement: Placement) -> str:
+        stray = bits_of(elements) != bits_of(self._poison)
         _strided(stray, self._margin, shape, placement)[...] = False
         if not stray.any():
             return ""

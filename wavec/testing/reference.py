@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from wavec.dtypes import DType, accumulator_of, as_dtype, f32, f64
+from wavec.dtypes import DType, Struct, accumulator_of, as_dtype, f32, f64
 
 
 class Reference(NamedTuple):
@@ -51,6 +51,11 @@ def round_to(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
 def small_integers(shape: int | Sequence[int], dtype: object, seed: int = 0) -> NDArray[Any]:
     """Random whole numbers from -4 to 4, or as much of that as the dtype holds. Their sums and products are exact."""
     kind = as_dtype(dtype)
+    if isinstance(kind, Struct):
+        records = np.zeros(shape, kind.numpy)
+        for place, field in enumerate(kind.fields):
+            records[field.name] = small_integers(shape, field.dtype, seed * len(kind.fields) + place)
+        return records
     low, high = {"bool": (0, 1), "uint": (0, 4)}.get(kind.kind, (-4, 4))
     return np.random.default_rng(seed).integers(low, high, shape, endpoint=True).astype(kind.numpy)
 
