@@ -17,12 +17,16 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 FOLDERS = PROJECT["tool"]["setuptools"]["package-dir"]
-# Each module's file, by where it installs.
-MODULES = {
-    Path(*package.split("."), path.relative_to(ROOT / folder)): path
-    for package, folder in FOLDERS.items()
-    for path in (ROOT / folder).rglob("*.py")
-}
+
+
+def sources(root, pattern):
+    """Files by where they install."""
+    return {
+        Path(*package.split("."), path.relative_to(root / folder)): path
+        for package, folder in FOLDERS.items()
+        for path in (root / folder).rglob(pattern)
+        if path.is_file()
+    }
 
 
 def run(*command, cwd):
@@ -32,7 +36,8 @@ def run(*command, cwd):
 
 
 def test_pyproject_lists_every_package():
-    assert set(PROJECT["tool"]["setuptools"]["packages"]) == {".".join(path.parent.parts) for path in MODULES}
+    found = {".".join(path.parent.parts) for path in sources(ROOT, "*.py")}
+    assert set(PROJECT["tool"]["setuptools"]["packages"]) == found
 
 
 def canonical(requirement):
@@ -43,7 +48,7 @@ def test_every_import_is_a_declared_dependency():
     project, providers = PROJECT["project"], importlib.metadata.packages_distributions()
     required = set(map(canonical, project["dependencies"]))
     optional = set(map(canonical, project["optional-dependencies"]["bench"]))
-    for installed, path in MODULES.items():
+    for installed, path in sources(ROOT, "*.py").items():
         nodes = list(ast.walk(ast.parse(path.read_text())))
         names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
         names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
@@ -95,7 +100,7 @@ def test_an_installed_wavec_runs_gemm(source, repository, tmp_path):
     run(python, "-m", "pip", "install", *options, source(repository, tmp_path), cwd=tmp_path)
 
     files = {path.relative_to(site) for path in (site / "wavec").rglob("*") if path.is_file()}
-    assert files == {*MODULES, Path("wavec/py.typed")}
+    assert files == {*sources(repository, "*"), Path("wavec/py.typed")}
     assert Path(run(python, "-c", "import wavec; print(wavec.__file__)", cwd=tmp_path).strip()).is_relative_to(site)
     command = [
         environment / "bin/wavec",
