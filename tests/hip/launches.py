@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import wavec as wv
 from wavec import simulator
-from wavec.kernels.streamk import GemmConfig
+from wavec.kernels.streamk import GemmConfig, matmul
 from wavec.kernels.streamk.plan import plan_gemm
 from wavec.kernels.streamk.problem import Problem
 from wavec.runtime.arrays import Array, describe
@@ -74,6 +75,24 @@ def on(location, arguments):
     return [each._replace(device=location) if isinstance(each, Array) else each for each in arguments]
 
 
+def matmul_on(machine, stream, log):
+    """The launch that `matmul` makes, with the workspace that it picks."""
+    odd, empty = Placement(offset=3, padding=5), torch.empty
+    matrices = [poisoned(*each, odd).array for each in (((50, 100), wv.f16), ((100, 60), wv.f16), ((50, 60), wv.f32))]
+    a, b, c = on("cuda:0", [describe("matrix", each) for each in matrices])
+    machine.streams[0] = stream
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "empty", lambda *shape, device, **options: empty(*shape, **options))
+        matmul(a, b, out=c, config=GemmConfig(tile=(32, 32, 32), workgroups=7, schedule="streamk"))
+    (launch,) = (call for call in calls_in(log) if call["name"] == "hipModuleLaunchKernel")
+    return {**launch, "matrices": [each.address for each in (a, b, c)]}
+
+
+def calls_in(log):
+    """Those since it was last read."""
+    return list(map(json.loads, log.readlines()))
+
+
 def main():
     ctypes.CDLL(str(Path("libamdhip64.so").resolve()))  # later loads by name then find this one
     machine, results = pretend(pytest.MonkeyPatch(), ("gfx942", 304), ("gfx942", 80)), {}
@@ -85,7 +104,7 @@ def main():
         check()
         machine.streams[gpu] = stream
         launch(lambda: kernel(*on(f"cuda:{gpu}", arguments), **options))
-        results[name] = {"simulator": expected, "stream": stream, "calls": list(map(json.loads, log.readlines()))}
+        results[name] = {"simulator": expected, "stream": stream, "calls": calls_in(log)}
 
     def in_a_thread(run):
         thread = threading.Thread(target=run)
@@ -105,6 +124,7 @@ def main():
     observe("another thread", gemm_case(7), launch=in_a_thread)
     observe("shared binding", interleaved_case())
     observe("saved", case := interleaved_case(), launch=saved(case))
+    results["matmul"] = [matmul_on(machine, stream, log) for stream in (0, 0x7F00_1234_5600, 0)]
     results["refused"] = []
     for _ in range(2):
         with pytest.raises(Exception) as caught:

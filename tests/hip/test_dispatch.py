@@ -80,3 +80,11 @@ def test_a_kernel_is_loaded_once_for_a_stream(launches, name):
 
 def test_a_launch_that_hip_refuses_raises_at_once_and_so_does_the_next(launches):
     assert ["refused by the recorder" in message for message in launches["refused"]] == [True, True]
+
+
+def test_matmul_works_in_place_with_a_workspace_for_each_stream(launches):
+    for launch in launches["matmul"]:
+        assert launch["slots"][:3] == [address - address % 16 for address in launch["matrices"]]
+    first, on_another_stream, on_the_first_again = (launch["slots"][3:5] for launch in launches["matmul"])
+    assert first == on_the_first_again
+    assert set(first).isdisjoint(on_another_stream)
