@@ -15,12 +15,13 @@ from wavec.kernels.streamk.operations import MATMUL, Gemm, Operation
 from wavec.kernels.streamk.plan import Plan, plan_gemm
 from wavec.kernels.streamk.problem import result_dtype
 from wavec.kernels.streamk.storage import with_storage
-from wavec.layout.facts import ALIGNMENT
 from wavec.layout.overlap import overlaps_itself
 from wavec.runtime.arrays import (
     Array,
     common_device,
     describe,
+    describe_tensor,
+    fingerprint,
     host_view,
     is_tensor,
     mark_written,
@@ -43,6 +44,7 @@ _ALIGNED_WORKSPACE = Workspace(0, 0, 0, 0, None)
 class _Prepared:
     allocate: Callable[[], Any]
     plan: Plan
+    scalars: tuple[int, ...]
     workspace_sizes: tuple[int, int]
     launch: PreparedLaunch | None  # None if the result is empty
     numbers: tuple[tuple[int, str, DType], ...]  # the place, name and dtype of each operand that is a number
@@ -58,7 +60,7 @@ def forget_launches() -> None:
     _prepared.clear()
 
 
-def as_number(thing: Any) -> int | float:
+def _as_number(thing: Any) -> int | float:
     return int(thing) if isinstance(thing, numbers.Integral) else float(thing)
 
 
@@ -131,6 +133,7 @@ def _prepare(
     return _Prepared(
         _allocator(gemm.shape, gemm.dtype, gemm.a.owner),
         plan,
+        plan.scalars,
         (plan.partial_bytes, plan.workspace_bytes - plan.partial_bytes),
         launch,
         tuple((place, operation.names[place], each.dtype) for place, each in operands if each.varies is None),
@@ -139,61 +142,64 @@ def _prepare(
     )
 
 
+def _describe(name: str, thing: Any) -> Array:
+    return describe_tensor(name, thing) if is_tensor(thing) else describe(name, thing)
+
+
+def _describe_all(names: Sequence[str], things: Sequence[Any]) -> list[Any]:
+    return [
+        _as_number(thing) if place > 1 and isinstance(thing, numbers.Real) else _describe(names[place], thing)
+        for place, thing in enumerate(things)
+    ]
+
+
 def run_gemm(
-    operation: Operation,
-    options: tuple[Any, ...],
-    things: Sequence[Any],
-    config: GemmConfig | None,
-    out: Any = None,
-    describe: Callable[[str, Any], Array] = describe,
+    operation: Operation, options: tuple[Any, ...], things: Sequence[Any], config: GemmConfig | None, out: Any = None
 ) -> Any:
-    """`things` are the operation's arguments: two arrays or tensors, and then more of those, or numbers."""
+    """`things` are two arrays or tensors, and then more of those, or numbers. The caller answers for gradients."""
     names = operation.names
-    a, b = describe(names[0], things[0]), describe(names[1], things[1])
-    arguments: list[Any] = [a, b]
-    key = [operation.check, options, config, type(a.owner), type(b.owner), a[1:5], b[1:5]]
-    addresses = [a.address, b.address, 0, 0, 0]  # with room for the result and the workspace
+    (a, location, kind_a), (b, _, kind_b) = fingerprint(names[0], things[0]), fingerprint(names[1], things[1])
+    addresses = [a, b, 0, 0, 0]  # with room for the result and the workspace
+    key: tuple[object, ...] = (operation.check, options, config, kind_a, kind_b)
     for place in range(2, len(things)):
         if isinstance(thing := things[place], numbers.Real):
-            arguments.append(as_number(thing))
-            key.append(type(arguments[-1]))
+            key += (type(thing),)
         else:
-            arguments.append(array := describe(names[place], thing))
-            key += type(thing), array[1:5]
-            addresses.append(array.address)
-    result = None
-    if out is not None:
-        result = describe("out", out)
-        key += "out", type(out), result[1:6]
-        addresses[2] = result.address
-    device = find_device(a.device)
+            address, _, kind = fingerprint(names[place], thing)
+            addresses.append(address)
+            key += (kind,)
+    if given := out is not None:
+        addresses[2], _, kind = fingerprint("out", out)
+        key += ("out", kind)
+    device = find_device(location)
     target = device.target
-    full_key = (device.name, target, device.compute_units, *key, *[address % ALIGNMENT for address in addresses])
-    found = _prepared.get(full_key)
+    key += (target, device.compute_units)
+    found = _prepared.get(key)
     if found is None or (
         found.watched and found.watched is not specialization_of(found.plan.kernel, target, found.plan.config)
     ):
+        arguments, result = _describe_all(names, things), _describe("out", out) if given else None
         found = _prepare(operation, options, arguments, result, config or GemmConfig(), device)
         if len(_prepared) >= REMEMBERED_SHAPES:
             _prepared.clear()
-        _prepared[full_key] = found
+        _prepared[key] = found
     if found.grouped_extent is not None:
-        _check_offsets(arguments[2], found.grouped_extent)
-    if result is None:
+        _check_offsets(_describe("offsets", things[2]), found.grouped_extent)
+    if not given:
         out = found.allocate()
         addresses[2] = out.ctypes.data if type(out) is np.ndarray else out.data_ptr()
     if found.launch is None:
         return out
-    scalars = found.plan.scalars
+    scalars = found.scalars
     for place, name, dtype in found.numbers:
-        scalars += (scalar_bits(name, dtype, arguments[place]),)
+        scalars += (scalar_bits(name, dtype, _as_number(things[place])),)
     queue = device.queue
-    workspace = take_workspace(queue, a.device, *found.workspace_sizes)
+    workspace = take_workspace(queue, location, *found.workspace_sizes)
     addresses[3], addresses[4] = workspace.data, workspace.counters
-    if result is not None:
+    if given:
         if found.launch.interleaves(addresses):
-            _check_apart(result, names, arguments)
-        mark_written(result)
+            _check_apart(_describe("out", out), names, _describe_all(names, things))
+        mark_written(out)
     if (dispatch := found.launch.dispatch(addresses, scalars)) is not None:
         device.run(dispatch)
     give_back_workspace(queue, workspace)

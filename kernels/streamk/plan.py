@@ -79,7 +79,9 @@ def _plan(problem: Problem, target: Target, units: int, config: GemmConfig, form
         sharers = workgroups if period > 1 and workgroups > 1 else 0
     chiplets = target.chiplets if isinstance(target, Gpu) else 1
     # The tiles that one chiplet has in flight form a square. Under stream-K each workgroup walks its own run of tiles.
-    band = max(1, math.isqrt(min(workgroups, units) // chiplets * tile[1] // tile[0]))
+    # The order of tiles decides where they are split, and so the bits: it must not depend on `units`.
+    in_flight = min(workgroups, target.compute_units) if isinstance(target, Gpu) else workgroups
+    band = max(1, math.isqrt(in_flight // chiplets * tile[1] // tile[0]))
     accumulator = accumulator_of(problem.dtype)
     plan = Plan(
         streamk_kernel(problem.dtype, accumulator, problem.out_dtype, form.products, form.epilogue),

@@ -1,4 +1,4 @@
-"""The matrix products that one launch computes. Their tiles are numbered end to end, so stream-K balances across them."""
+"""The products that one launch computes. Their tiles are numbered end to end, so stream-K balances across them."""
 
 import math
 from collections.abc import Sequence

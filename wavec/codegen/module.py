@@ -59,18 +59,17 @@ def host_function(symbol: str, written: tuple[bool, ...], constants: int, asynch
         lines.append(f"%in{place} = hal.tensor.import {wait} %buffer{place} : !hal.buffer -> {tensor[place]}")
     lines.append(
         f"{', '.join(f'%out{place}' for place in outputs)} = flow.dispatch @{symbol}::@{symbol}[%groups]"
-        f"({', '.join([*words, *(f'%in{place}' for place in places)])}) : ({', '.join([*['i32'] * constants, *tensor])})"
+        f"({', '.join([*words, *(f'%in{place}' for place in places)])})"
+        f" : ({', '.join([*['i32'] * constants, *tensor])})"
         f" -> ({', '.join(f'%in{place}{{%size{place}}}' for place in outputs)})"
     )
     if asynchronous:
         joined = f"{', '.join(f'%out{place}' for place in outputs)} : {', '.join(['tensor<?xi8>'] * len(outputs))}"
-        lines.append(
-            f"{', '.join(f'%done{place}' for place in outputs)} = hal.tensor.barrier join({joined}) => %signal : !hal.fence"
-        )
+        done = ", ".join(f"%done{place}" for place in outputs)
+        lines.append(f"{done} = hal.tensor.barrier join({joined}) => %signal : !hal.fence")
     for place in outputs:
-        lines.append(
-            f"%result{place} = hal.tensor.export %{'done' if asynchronous else 'out'}{place} : {tensor[place]} -> !hal.buffer"
-        )
+        source = f"%done{place}" if asynchronous else f"%out{place}"
+        lines.append(f"%result{place} = hal.tensor.export {source} : {tensor[place]} -> !hal.buffer")
     lines.append(
         f"util.return {', '.join(f'%result{place}' for place in outputs)} : {', '.join(['!hal.buffer'] * len(outputs))}"
     )

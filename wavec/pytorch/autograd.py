@@ -64,9 +64,7 @@ def autograd_kernel(op: Any, run: Callable[..., Any], derivative: Derivative, re
         if schema.is_mutable:
             for each, arg in zip(schema.arguments, args, strict=False):
                 if isinstance(arg, torch.Tensor) and needs_gradient(arg):
-                    raise NotImplementedError(
-                        f"`{each.name}` needs a gradient, but {op.name()} writes in place. {remedy}"
-                    )
+                    raise NotImplementedError(f"`{each.name}` needs a gradient, but {op.name()} mutates. {remedy}")
             return _below(op, keys, args, keywords)
         reverse, forward = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
 

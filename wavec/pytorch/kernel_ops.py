@@ -81,7 +81,7 @@ class _KernelOp:
             if name not in self.written or named.count(name) > 1:
                 raise ConfigError(
                     f"`{name}` cannot be an output or a workspace",
-                    f"Name each at most once, from the memories that the kernel writes: {', '.join(sorted(self.written))}.",
+                    f"Name each at most once, from the written memories: {', '.join(sorted(self.written))}.",
                 )
         for parameter in self.allocated:
             if _tensor_shape(parameter) is None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wavec.dtypes import DType, as_dtype
+from wavec.layout.facts import ALIGNMENT
 from wavec.layout.overlap import phantom, share_bytes, span
 
 
@@ -111,6 +112,23 @@ def describe(name: str, thing: object) -> Array:
     return describe_tensor(name, thing)
 
 
+def fingerprint(name: str, thing: Any) -> tuple[int, str, object]:
+    """The address, the device, and a key that is equal only where the rest of a description and the alignment are.
+
+    Several times quicker than `describe`, whose checks the caller makes once for each key.
+    """
+    kind = type(thing)
+    if kind is not np.ndarray and is_tensor(thing):
+        try:
+            address, device = thing.data_ptr(), "cpu" if thing.is_cpu else str(thing.device)
+            layout = thing.shape, thing.stride(), thing.is_neg(), address == 0, address % ALIGNMENT
+            return address, device, (kind, thing.dtype, device, layout)
+        except RuntimeError:
+            pass  # `describe_tensor` says why
+    array = describe_tensor(name, thing) if is_tensor(thing) else describe(name, thing)
+    return array.address, array.device, (kind, array[1:6], array.address % ALIGNMENT)
+
+
 def host_view(array: Array) -> np.ndarray[Any, Any]:
     """An array in the CPU's memory, to read in place."""
     return phantom(array.address, array.shape, array.strides, array.dtype.bytes).view(array.dtype.numpy)
@@ -131,7 +149,7 @@ def common_device(names: Sequence[str], arrays: Sequence[Array]) -> str:
     return arrays[0].device if arrays else "cpu"
 
 
-def mark_written(array: Array) -> None:
+def mark_written(thing: Any) -> None:
     """Tells autograd, so that a backward pass that saved the tensor raises rather than using the new values."""
-    if is_tensor(array.owner) and not array.owner.is_inference():
-        torch_module().autograd.graph.increment_version(array.owner)
+    if is_tensor(thing) and not thing.is_inference():
+        torch_module().autograd.graph.increment_version(thing)

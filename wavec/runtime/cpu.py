@@ -19,16 +19,14 @@ from wavec.targets.model import Cpu
 _PAGE = 4096
 
 
-def invoke(context: Any, function: Any, buffers: list[Any], numbers: list[int], fences: tuple[Any, ...] = ()) -> None:
+def invoke(context: Any, function: Any, buffers: list[Any], numbers: list[int]) -> None:
     """Calls a kernel's host function."""
-    arguments = runtime.VmVariantList(len(buffers) + len(numbers) + len(fences))
+    arguments = runtime.VmVariantList(len(buffers) + len(numbers))
     for buffer in buffers:
         arguments.push_ref(buffer)
     push = arguments.push_int
     for number in numbers:
         push(number)
-    for fence in fences:
-        arguments.push_ref(fence)
     context.invoke(function, arguments, runtime.VmVariantList(len(buffers)))
 
 

@@ -97,7 +97,7 @@ class Launcher:
         dispatch = self.prepare(arguments, symbols)
         if dispatch is not None:
             for place in self._written:
-                mark_written(arguments[place])
+                mark_written(arguments[place].owner)
             device.run(dispatch)
 
     def call(self, args: Sequence[object], keywords: Mapping[str, object], symbols: Mapping[Any, int] | None) -> None:
@@ -108,7 +108,8 @@ class Launcher:
         if device.target is not self.target:
             remedy = f'Pass tensors on such a GPU, or call it inside `with wavec.simulate("{self.target.name}"):`.'
             raise ConfigError(
-                f"`{signature.name}` was compiled for {self.target.name}, but this launch would run on {device.target.name}",
+                f"`{signature.name}` was compiled for {self.target.name}, "
+                f"but this launch would run on {device.target.name}",
                 remedy if self._on_gpu else "Compile it again for this device.",
             )
         self.launch(device, arguments, symbols)

@@ -1,4 +1,4 @@
-"""A launch with everything worked out that shapes and strides decide. Only addresses and scalars are left to fill in."""
+"""A launch with everything worked out that shapes and strides decide. Only addresses and scalars are left."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence

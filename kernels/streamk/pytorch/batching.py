@@ -13,9 +13,7 @@ def _batched(
     ranks = [tensor.dim() - (dim is not None) for tensor, dim in zip(tensors, dims, strict=True)]
     rank, no_rows, no_columns = max(*ranks[:2], 2), ranks[0] == 1, ranks[1] == 1
     if 0 in ranks[:2] or max(ranks[2:], default=0) > rank - no_rows - no_columns:
-        raise ValueError(
-            f"under vmap, tensors with {ranks} dimensions are not two factors and operands of their product"
-        )
+        raise ValueError(f"under vmap, tensors of ranks {ranks} are not two factors and operands of their product")
     aligned = []
     for place, (tensor, dim, own) in enumerate(zip(tensors, dims, ranks, strict=True)):
         if dim is not None:

@@ -28,7 +28,7 @@ def convert_linears(model: Any) -> Any:
             left.append(f"{name or 'the model'} ({type(module).__name__})")
     if left:
         warnings.warn(
-            f"these layers stay on torch, since they are subclasses of nn.Linear or wrap its forward: {', '.join(left)}",
+            f"these layers stay on torch, since they subclass nn.Linear or wrap its forward: {', '.join(left)}",
             stacklevel=3,
         )
     return model

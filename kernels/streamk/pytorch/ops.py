@@ -16,7 +16,7 @@ from wavec.kernels.streamk.pytorch.encoding import decode_config, find_epilogue
 from wavec.pytorch.autograd import Derivative
 from wavec.pytorch.library import define_op
 from wavec.pytorch.staging import Fresh, KernelCall, Size
-from wavec.runtime.arrays import Array, common_device, describe_tensor, outline_tensor
+from wavec.runtime.arrays import Array, common_device, outline_tensor
 from wavec.runtime.classify import row_major
 from wavec.runtime.workspace import Workspace
 from wavec.targets.model import Target
@@ -61,7 +61,7 @@ def _define(schema: str, ask: Callable[..., _Request], derivative: Derivative | 
 
     def run(*args: Any, config: Sequence[int] | None = None, **keywords: Any) -> Any:
         operation, options, things, out = ask(*args, **keywords)
-        result = run_gemm(operation, options, things, decode_config(config), out, describe_tensor)
+        result = run_gemm(operation, options, things, decode_config(config), out)
         return result if out is None else None
 
     def fake(*args: Any, config: Sequence[int] | None = None, **keywords: Any) -> Any:

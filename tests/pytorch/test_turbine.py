@@ -1,0 +1,93 @@
+"""Models exported by iree-turbine, with our kernels inside."""
+
+import iree.runtime
+import pytest
+import torch
+from iree.turbine import aot
+
+import wavec as wv
+from tests.pytorch.support import ends, integers, reals
+from tests.pytorch.test_register import ADD_PAIRS, TOTAL
+from wavec.kernels.streamk import GemmConfig, addmm, grouped_matmul, matmul, replace_linears, scaled_matmul
+from wavec.pytorch import embed_kernels
+
+F32 = {"dtype": torch.float32}
+SPLIT = GemmConfig(tile=(16, 16, 16), workgroups=7, schedule="streamk")
+
+
+def clipped(total, limit):
+    return wv.min(total, limit)
+
+
+class Network(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Linear(32, 48), torch.nn.Tanh(), torch.nn.Linear(48, 48))
+        self.mix = torch.nn.Parameter(reals(48, 48, **F32))
+        replace_linears(self)
+
+    def forward(self, x):
+        hidden = self.layers(x)
+        return addmm(hidden, hidden, self.mix, alpha=0.5, beta=2, config=SPLIT)
+
+
+class Others(torch.nn.Module):
+    def forward(self, a, b, offsets, quantized, scales, vector):
+        return (
+            matmul(a, b, epilogue=clipped, operands=(3,)),
+            grouped_matmul(a, b, offsets),
+            scaled_matmul(quantized, quantized.T, scales, scales, out_dtype=torch.float16),
+            TOTAL(vector, 3),
+        )
+
+
+def export_network(model):
+    batch, length = torch.export.dims("batch", "length")
+    return aot.export(model, args=(reals(2, 5, 32, **F32),), dynamic_shapes=({0: batch, 1: length},))
+
+
+def load(exported):
+    output = exported.compile(None)
+    return iree.runtime.load_vm_flatbuffer(bytes(output.map_memory()), driver="local-task").main
+
+
+def test_one_cpu_module_serves_every_shape():
+    model = Network()
+    exported = embed_kernels(export_network(model))
+    text = str(exported.mlir_module)
+    assert (text.count("flow.dispatch"), text.count("hal.executable.source"), text.count("torch.operator")) == (3, 2, 0)
+    main = load(exported)
+    for shape in [(2, 5), (1, 1), (3, 70)]:
+        x = reals(*shape, 32, **F32)
+        hidden = model.layers(x)
+        expected = 2 * hidden + 0.5 * hidden @ model.mix
+        torch.testing.assert_close(torch.tensor(main(x.numpy()).to_host()), expected)
+
+
+def test_the_rest_of_the_family_and_a_users_op():
+    quantized, scales = integers(6, 8, dtype=torch.int8), 2.0 ** integers(6, **F32)
+    args = integers(9, 4, **F32), integers(3, 4, 5, **F32), ends(2, 0, 6), quantized, scales, integers(50)
+    results = load(embed_kernels(aot.export(Others(), args=args)))(*(arg.numpy() for arg in args))
+    torch.testing.assert_close(tuple(torch.tensor(each.to_host()) for each in results), Others()(*args), rtol=0, atol=0)
+
+
+def test_it_compiles_for_gfx942(tmp_path):
+    exported = embed_kernels(export_network(Network()), "gfx942")
+    exported.session.set_flags(f"--iree-hal-dump-executable-intermediates-to={tmp_path}")
+    exported.compile(tmp_path / "model.vmfb")
+    ours = [path.read_text() for path in tmp_path.glob("*.rocmasm") if "wavec_streamk" in path.read_text()]
+    assert ours
+    assert all("gfx942" in text and "v_mfma" in text for text in ours)
+    assert b"wavec_streamk_1" in (tmp_path / "model.vmfb").read_bytes()
+
+
+def test_a_refusal_leaves_the_module_as_it_was():
+    class Pairs(torch.nn.Module):
+        def forward(self, x):
+            return ADD_PAIRS(TOTAL(x, 3).expand(2)), ADD_PAIRS(torch.cat([x, x]))
+
+    exported = aot.export(Pairs(), args=(integers(6),), dynamic_shapes=({0: torch.export.Dim("size")},))
+    before = str(exported.mlir_module)
+    with pytest.raises(NotImplementedError, match="dimension 0 of `x` can be dynamic only"):
+        embed_kernels(exported)
+    assert str(exported.mlir_module) == before
