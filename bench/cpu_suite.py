@@ -2,18 +2,26 @@
 
 import argparse
 import functools
+import os
 import statistics
+import sys
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
+from wavec.bench.harness import Shape, read_shapes, suite, sweep
 from wavec.bench.harness.operands import Operands
 from wavec.bench.harness.peers import library_peers
-from wavec.bench.harness.shape import Shape
-from wavec.bench.harness.shapes_file import read_shapes, suite
+from wavec.bench.harness.space import DEFAULT
+from wavec.bench.harness.table import default_shares
 from wavec.bench.harness.turns import same_threads, take_turns
 from wavec.bench.tables import WRONG, print_machine, print_table
 from wavec.bench.timing import speed_ratios
 from wavec.kernels.streamk import matmul
+
+_HEADER = ("Layout", "wavec, GFLOP/s", "Peer", "Peer, GFLOP/s", "Speed ratio", "Range")
+_SWEEP_HEADER = ("Layout", "Default", "Best config", "Share of the best")
 
 
 def selected(shape: Shape) -> bool:
@@ -21,13 +29,15 @@ def selected(shape: Shape) -> bool:
     return 10e6 <= shape.flops <= 20e9 and 4 * (shape.m + shape.n) * shape.k <= 200e6
 
 
-def _rows(shapes: Sequence[Shape], rounds: int, ratios: dict[Shape, float]) -> Iterator[list[object]]:
+def against_peers(shapes: Sequence[Shape], rounds: int, ratios: dict[Shape, float]) -> Iterator[list[object]]:
     for shape in shapes:
         operands = Operands(shape)
         if operands.mistake(lambda a, b, out: matmul(a, b, out=out)):
             yield [shape.sizes, shape.layout, WRONG]
             continue
         peers = {name: make(operands) for name, make in library_peers(operands).items()}
+        for run in peers.values():
+            run()
         rivals = {"wavec": functools.partial(matmul, operands.a, operands.b, out=operands.out), **peers}
         seconds = defaultdict(list)
         for name, time in take_turns(rivals, rounds):
@@ -35,34 +45,70 @@ def _rows(shapes: Sequence[Shape], rounds: int, ratios: dict[Shape, float]) -> I
         speed = {name: shape.flops / statistics.median(times) / 1e9 for name, times in seconds.items()}
         peer = max(peers, key=speed.__getitem__)
         ratios[shape], least, most = speed_ratios(seconds["wavec"], seconds[peer])
-        yield [
-            shape.sizes,
-            shape.layout,
-            f"{speed['wavec']:.1f}",
-            peer,
-            f"{speed[peer]:.1f}",
-            f"{ratios[shape]:.2f}",
-            f"{least:.2f} to {most:.2f}",
-        ]
+        speeds = f"{speed['wavec']:.1f}", peer, f"{speed[peer]:.1f}"
+        yield [shape.sizes, shape.layout, *speeds, f"{ratios[shape]:.2f}", f"{least:.2f} to {most:.2f}"]
+
+
+def against_sweep(shapes: Sequence[Shape], rounds: int, shares: dict[Shape, float]) -> Iterator[list[object]]:
+    for shape in shapes:
+        results = sweep([shape], rounds=rounds, peers=False)
+        if results.interrupted:
+            raise KeyboardInterrupt
+        if any(row.status == "wrong" for row in results.rows) or shape not in default_shares(results):
+            yield [shape.sizes, shape.layout, WRONG]
+            continue
+        shares.update(default_shares(results))
+        ranked = results.ranked(shape)
+        default, best = (
+            "{}x{}x{} {} on {}".format(*row.config.tile, row.config.schedule, row.config.workgroups)
+            for row in (next(row for row in ranked if row.label == DEFAULT), ranked[0])
+        )
+        yield [shape.sizes, shape.layout, default, best, f"{shares[shape]:.2f}"]
+
+
+def _summarize(title: str, ratios: Mapping[Shape, float]) -> None:
+    if ratios:
+        mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+        print(f"{title}, {len(ratios)} shapes: geometric mean {mean:.2f}, worst {ratios[worst]:.2f} ({worst})\n")
+
+
+def _run(shapes: Sequence[Shape], rounds: int, swept: bool) -> bool:
+    right, (rows, header) = True, (against_sweep, _SWEEP_HEADER) if swept else (against_peers, _HEADER)
+    for dtype in dict.fromkeys(shape.dtype for shape in shapes):
+        ratios: dict[Shape, float] = {}
+        try:
+            chosen = [shape for shape in shapes if shape.dtype is dtype]
+            right &= print_table((f"MxNxK, {dtype}", *header), rows(chosen, rounds, ratios))
+        finally:  # after Ctrl-C too
+            _summarize(f"{dtype} against the {'best config' if swept else 'faster peer'}", ratios)
+    return right
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", metavar="SHAPES.csv", help="by default the suite named cpu")
-    parser.add_argument("--dtype", nargs="+", default=["f32", "f16", "bf16"])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--dtype", nargs="+", default=["f32", "f16", "bf16"], help="where a row names none")
+    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
+    parser.add_argument("--only", nargs="+", metavar="MxNxK", help="just these of the rows")
+    parser.add_argument("--sweep", action="store_true", help="also give the default as a share of the best config")
+    parser.add_argument("--no-peers", action="store_true", help="give only that")
     arguments = parser.parse_args()
+    read = functools.partial(read_shapes, arguments.file) if arguments.file else functools.partial(suite, "cpu")
+    try:
+        rows = dict.fromkeys(shape for dtype in arguments.dtype for shape in read(dtype=dtype))
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    shapes = [shape for shape in rows if selected(shape) and shape.sizes in (arguments.only or [shape.sizes])]
+    if not shapes:
+        parser.error("no row is left. One must be from 10 MFLOP to 20 GFLOP, with operands of at most 200 MB as f32")
     print_machine("torch", "numpy", "iree-base-compiler")
-    with same_threads():
-        for dtype in arguments.dtype:
-            shapes = read_shapes(arguments.file, dtype=dtype) if arguments.file else suite("cpu", dtype=dtype)
-            ratios: dict[Shape, float] = {}
-            header = (dtype, "Layout", "wavec, GFLOP/s", "Peer", "Peer, GFLOP/s", "Speed ratio", "Range")
-            print_table(header, _rows(list(filter(selected, shapes)), arguments.rounds, ratios))
-            worst = min(ratios, key=ratios.__getitem__)
-            print(
-                f"{dtype}: geometric mean {statistics.geometric_mean(ratios.values()):.2f}, worst {ratios[worst]:.2f} ({worst})\n"
-            )
+    if os.environ.get("OPENBLAS_CORETYPE"):
+        print("OPENBLAS_CORETYPE is set, which may slow NumPy.\n")
+    with same_threads(), tempfile.TemporaryDirectory() as empty:
+        os.environ["WAVEC_TUNING_FILE"] = str(Path(empty, "none"))  # the figures are for a machine with no tunings
+        passes = [True] if arguments.no_peers else [False, True] if arguments.sweep else [False]
+        right = [_run(shapes, arguments.rounds, swept) for swept in passes]
+    sys.exit(not all(right))
 
 
 if __name__ == "__main__":

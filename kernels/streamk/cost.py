@@ -31,14 +31,16 @@ _PEAKS = {
 class Constants:
     """What the specifications leave open. `python -m wavec.bench.harness.fit` finds these for gfx950."""
 
-    launch: float = 3e-6  # seconds
-    latency: float = 0.3e-6  # seconds for which a workgroup waits on one trip to memory
-    matrix_share: float = 0.7  # of the peak rate of MFMAs
-    memory_share: float = 0.75  # of the peak bandwidths
-    unit_bytes: float = 50  # that one compute unit moves in a cycle
+    launch: float  # seconds
+    latency: float  # seconds that a K step waits for memory, when nothing else hides it
+    matrix_share: float  # of the peak rate of MFMAs
+    memory_share: float  # of the peak bandwidths
+    unit_bytes: float  # that one compute unit moves in a cycle
 
 
-FITTED = Constants()
+FITTED = Constants(launch=2.46e-06, latency=1.65e-07, matrix_share=0.791, memory_share=0.755, unit_bytes=20.7)
+# Seconds for one trip past the L2s. Assumed and not fitted: the measured kernels add up their parts in other ways.
+_HAND_OFF = 0.4e-6
 _ISSUE_CYCLES = 2  # that an instruction other than an MFMA keeps its SIMD from multiplying
 _WAVE_BYTES = 1024  # of one wave's widest access
 _CONTROL = 24  # waits, barriers and scalar instructions of a wave in one K step
@@ -134,7 +136,7 @@ def gemm_cost(
 
     # Each part is written and counted. The last workgroup to arrive reads them one after another.
     parts, partial = _most_parts(streamed, steps, workgroups), rows * columns * accumulator_of(dtype).bytes
-    fix_up = latency + (parts + 1) * (latency + partial / unit_rate) if parts > 1 else 0.0
+    fix_up = _HAND_OFF + (parts + 1) * (_HAND_OFF + partial / unit_rate) if parts > 1 else 0.0
     exchanged = 2 * partial * min(streamed * parts, 2 * active) if parts > 1 else 0
 
     # The tiles in flight on a chiplet share their operands in its L2, less so if they are at different steps of K.

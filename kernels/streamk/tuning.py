@@ -1,10 +1,12 @@
 """The file of measured winners, which a GEMM uses when it is given no config."""
 
+import dataclasses
 import functools
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +19,8 @@ from wavec.targets.model import Target
 
 VERSION = 1
 _LOCK_SECONDS = 60
+_OPEN = GemmConfig()
+_OPTIONAL = ("waves", "hand_off")
 
 
 class Case(NamedTuple):
@@ -52,7 +56,14 @@ def _parse_entry(number: int, entry: Any) -> tuple[Case, Tuning]:
         for name, kind in Case.__annotations__.items():
             if type(entry[name]) is not kind:
                 raise TypeError(f"{name} must be of type {kind.__name__}, not {entry[name]!r}")
-        config = GemmConfig(tile=entry["tile"], workgroups=entry["workgroups"], schedule=entry["schedule"])
+        waves = entry.get("waves")
+        config = GemmConfig(
+            tile=entry["tile"],
+            workgroups=entry["workgroups"],
+            schedule=entry["schedule"],
+            waves=tuple(waves) if isinstance(waves, list) else waves,
+            hand_off=entry.get("hand_off", _OPEN.hand_off),
+        )
         return case, Tuning(config, float(entry["seconds"]))
     except KeyError as error:
         raise ValueError(f"entry {number} has no {error}") from None
@@ -81,21 +92,34 @@ def read_tunings(path: Path) -> dict[Case, Tuning]:
 
 def _format(tunings: Mapping[Case, Tuning]) -> str:
     """JSON with a line for each entry, so that it can be read, edited and merged."""
-    entries = (
-        {**case._asdict(), "tile": c.tile, "schedule": c.schedule, "workgroups": c.workgroups, "seconds": seconds}
-        for case, (c, seconds) in sorted(tunings.items())
-    )
+    entries = []
+    for case, (config, seconds) in sorted(tunings.items()):
+        entry = {**case._asdict(), **dataclasses.asdict(config), "seconds": float(f"{seconds:.4g}")}
+        entries.append({k: v for k, v in entry.items() if k not in _OPTIONAL or v != getattr(_OPEN, k)})
     lines = ",\n".join(f"  {json.dumps(entry)}" for entry in entries)
     return f'{{"version": {VERSION}, "entries": [\n{lines}\n]}}\n'
 
 
-def store_tuning(case: Case, tuning: Tuning) -> None:
-    """Adds or replaces one entry. Writers take turns, and a reader sees the whole of the old file or of the new."""
+@contextmanager
+def _locked() -> Iterator[Path]:
+    """The system frees the lock if its holder dies."""
     import filelock  # slow to import, and most processes only read
 
     path = tuning_file().resolve()  # so that a link stays a link, and has its target's lock
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{path}.lock", timeout=_LOCK_SECONDS):
+        yield path
+
+
+def check_tuning_file() -> None:
+    """Raises what storing would, so that nothing is measured in vain."""
+    with _locked() as path:
+        read_tunings(path)
+
+
+def store_tuning(case: Case, tuning: Tuning) -> None:
+    """Adds or replaces one entry. Writers take turns, and a reader sees the whole of the old file or of the new."""
+    with _locked() as path:
         text = _format({**read_tunings(path), case: tuning})
         draft = Path(f"{path}.draft")  # one name under the lock, so crashes leave no pile of them
         with draft.open("w") as file:

@@ -4,9 +4,11 @@ import warnings
 
 import typer
 
+from wavec.cli.bench import bench
 from wavec.cli.compile import compile_kernel
 from wavec.cli.gemm import gemm
 from wavec.cli.messages import show_warning
+from wavec.cli.tune import tune
 
 app = typer.Typer(
     help="Compile and run tile-level kernels, for the CPU and for AMD GPUs.",
@@ -18,6 +20,8 @@ app = typer.Typer(
 )
 app.command("gemm")(gemm)
 app.command("compile")(compile_kernel)
+app.command("bench")(bench)
+app.command("tune")(tune)
 
 
 def main() -> None:

@@ -1,0 +1,96 @@
+"""IREE's own matmul, compiled for one static shape, as a peer."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wavec.bench.harness.operands import Operands
+from wavec.bench.harness.peers import Peer
+from wavec.bench.harness.shape import Shape
+from wavec.dtypes import accumulator_of, bf16, f16, f32, f64, i8, i32
+from wavec.runtime.cache import cached
+from wavec.runtime.threads import thread_count
+from wavec.targets.model import Gpu, Target
+from wavec.testing.reference import as_numpy
+
+# These have the same names in wavec and in MLIR.
+_ELEMENT_TYPES = {f16: "FLOAT_16", bf16: "BFLOAT_16", f32: "FLOAT_32", f64: "FLOAT_64", i8: "INT_8"}
+
+
+def _source(shape: Shape) -> str:
+    m, n, k, dtype, out_dtype = shape.problem
+    accumulator, sizes = accumulator_of(dtype), {"m": m, "n": n, "k": k}
+    axes = ("km" if shape.layout[0] == "t" else "mk", "nk" if shape.layout[1] == "t" else "kn", "mn", "mn")
+    a, b, sums, c = (
+        f"tensor<{sizes[rows]}x{sizes[columns]}x{kind}>"
+        for (rows, columns), kind in zip(axes, (dtype, dtype, accumulator, out_dtype), strict=True)
+    )
+    maps = ", ".join(f"affine_map<(m, n, k) -> ({rows}, {columns})>" for rows, columns in axes[:3])
+    narrow = "" if out_dtype is accumulator else f"%c = arith.truncf %sums : {sums} to {c}"
+    return f"""
+    func.func @main(%a: {a}, %b: {b}) -> {c} {{
+      %zero = arith.constant {"0" if accumulator is i32 else "0.0"} : {accumulator}
+      %empty = tensor.empty() : {sums}
+      %filled = linalg.fill ins(%zero : {accumulator}) outs(%empty : {sums}) -> {sums}
+      %sums = linalg.matmul indexing_maps = [{maps}] ins(%a, %b : {a}, {b}) outs(%filled : {sums}) -> {sums}
+      {narrow}
+      return {"%c" if narrow else "%sums"} : {c}
+    }}"""
+
+
+def _compile(shape: Shape, target: Target) -> bytes:
+    from iree.compiler import compile_str
+
+    flags = ["--iree-opt-level=O3", "--iree-input-demote-f64-to-f32=false"]
+    if isinstance(target, Gpu):
+        flags += ["--iree-hal-target-device=hip", f"--iree-rocm-target={target.name}"]
+    else:
+        flags += ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+        flags += [f"--iree-llvmcpu-target-cpu={target.model}", "--iree-opt-data-tiling"]
+    source = _source(shape)
+    return cached(f"{flags} {source}", lambda: {"vmfb": compile_str(source, extra_args=flags)})["vmfb"]
+
+
+@functools.cache
+def _device(location: str, threads: int) -> Any:
+    import iree.runtime as runtime
+    from iree.runtime._binding import create_hal_driver
+
+    if location != "cpu":
+        driver = create_hal_driver("hip")
+        return driver.create_device(driver.query_available_devices()[int(location.partition(":")[2] or 0)], ["caching"])
+    # The flag is global to the process, and read when a driver is made.
+    runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
+    try:
+        return create_hal_driver("local-task" if threads > 1 else "local-sync").create_default_device(["caching"])
+    finally:
+        runtime.flags.parse_flags("--task_topology_group_count=0")
+
+
+def _iree(target: Target, operands: Operands) -> Callable[[], Any]:
+    import iree.runtime as runtime
+
+    shape, device, instance = operands.shape, _device(operands.device, thread_count()), runtime.VmInstance()
+    module = runtime.VmModule.copy_buffer(instance, _compile(shape, target))
+    context = runtime.VmContext(instance, [runtime.create_hal_module(instance, device), module])
+    function, dtype, arguments = module.lookup_function("main"), shape.problem.dtype, runtime.VmVariantList(2)
+    for matrix, letter in zip((operands.a, operands.b), shape.layout, strict=True):
+        stored = np.ascontiguousarray(as_numpy(matrix.T if letter == "t" else matrix)).view(f"u{dtype.bytes}")
+        kind = getattr(runtime.HalElementType, _ELEMENT_TYPES[dtype])
+        memory, usage = runtime.MemoryType.DEVICE_LOCAL, runtime.BufferUsage.DEFAULT
+        arguments.push_ref(device.allocator.allocate_buffer_copy(memory, usage, device, stored, kind))
+
+    def run() -> Any:
+        results = runtime.VmVariantList(1)
+        context.invoke(function, arguments, results)
+        return runtime.DeviceArray(device, results.get_as_object(0, runtime.HalBufferView))
+
+    return run
+
+
+def iree_peers(operands: Operands, target: Target) -> dict[str, Peer]:
+    _, _, _, dtype, out_dtype = operands.shape.problem
+    usual = dtype in _ELEMENT_TYPES and out_dtype in (dtype, accumulator_of(dtype))
+    return {"IREE": functools.partial(_iree, target)} if usual else {}

@@ -1,0 +1,155 @@
+"""The two ways to judge a shape's configs: by timing them, or by an estimate. Both verify a config first."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from wavec.bench.harness.iree_peer import iree_peers
+from wavec.bench.harness.operands import Launch, Operands
+from wavec.bench.harness.peers import library_peers
+from wavec.bench.harness.results import Result
+from wavec.bench.harness.shape import Shape
+from wavec.bench.harness.subjects import Subject
+from wavec.bench.harness.turns import take_turns
+from wavec.errors import KernelError
+from wavec.kernels.streamk.config import Tile
+from wavec.kernels.streamk.cost import gemm_cost, reported_loop
+from wavec.layout.facts import ALIGNMENT
+from wavec.runtime.report import PerformanceWarning
+from wavec.runtime.simulated import simulate
+from wavec.targets.model import Gpu, Target
+
+Step = Callable[[float, str], None]  # is told the share of a shape that is done, and what comes next
+_WHOLE_TILES = (1, 1, 4)  # that a reduced shape keeps along M, N and K, before its tail
+
+
+def failed(result: Result, error: Exception) -> Result:
+    """Whatever a kernel or a peer raises is a finding about it, and no reason to end the sweep."""
+    if isinstance(error, KernelError):
+        reason = f"{error.cause}. {error.remedy}".strip()
+    else:
+        reason = f"{type(error).__name__}: {error}"
+    return replace(result, status="failed", reason=reason, samples=())
+
+
+@dataclass(frozen=True)
+class Timer:
+    subject: Subject
+    target: Target
+    device: str
+    rounds: int
+    peers: bool
+
+    def judge(self, shape: Shape, entries: Sequence[Result], step: Step) -> Iterator[Result]:
+        """A result comes again, with one more sample, after each of its turns."""
+        step(0, "making data")
+        try:
+            operands = Operands(shape, self.device)
+        except MemoryError as error:
+            yield from (failed(entry, error) for entry in entries)
+            return
+        sound: list[tuple[Result, Launch]] = []
+        for number, entry in enumerate(entries):
+            step(number / len(entries) / 2, f"checking {entry.label}")
+            launch = self.subject.launcher(shape, entry.config)
+            if (entry := self._verify(entry, launch, operands)).status == "ok":
+                sound.append((entry, launch))
+                continue
+            yield entry
+            if entry.status == "wrong":
+                operands = Operands(shape, self.device)  # it may have written to its inputs
+        rivals = [(entry, functools.partial(launch, operands.a, operands.b, operands.out)) for entry, launch in sound]
+        makers = {**library_peers(operands), **iree_peers(operands, self.target)} if self.peers else {}
+        for name, make in makers.items():
+            step(0.5, f"preparing {name}")
+            entry = Result(shape, name, peer=True)
+            try:
+                (run := make(operands))()
+                rivals.append((entry, functools.partial(run)))
+            except Exception as error:
+                yield failed(entry, error)
+        yield from self._time(rivals, operands, step)
+
+    @staticmethod
+    def _verify(entry: Result, launch: Launch, operands: Operands) -> Result:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", PerformanceWarning)
+            try:
+                mistake = operands.mistake(launch)
+            except Exception as error:
+                return failed(entry, error)
+        if mistake:
+            return replace(entry, status="wrong", reason=mistake)
+        return replace(entry, reason=" ".join(str(each.message) for each in caught))
+
+    def _time(
+        self, rivals: Sequence[tuple[Result, Callable[[], object]]], operands: Operands, step: Step
+    ) -> Iterator[Result]:
+        results, errors = [entry for entry, _ in rivals], dict[int, Exception]()
+
+        def run(place: int) -> None:
+            try:
+                if place not in errors:
+                    rivals[place][1]()
+            except Exception as error:
+                errors[place] = error
+
+        runs = {place: functools.partial(run, place) for place in range(len(rivals))}
+        for turn, (place, seconds) in enumerate(take_turns(runs, self.rounds, operands.wait), 1):
+            entry = replace(results[place], samples=(*results[place].samples, seconds))
+            results[place] = failed(entry, errors[place]) if place in errors else entry
+            yield results[place]
+            step(0.5 + turn / (len(rivals) * self.rounds) / 2, "timing")
+
+
+def reduced(shape: Shape, tile: Tile) -> Shape:
+    """A few tiles and a tail in each dimension. The tail keeps the rows' alignment, which picks the binary."""
+    m, n, k = (
+        min(size, whole * side + (size % ALIGNMENT or ALIGNMENT))
+        for size, side, whole in zip(shape.problem[:3], tile, _WHOLE_TILES, strict=True)
+    )
+    return replace(shape, m=m, n=n, k=k, name="")
+
+
+@dataclass(frozen=True)
+class Estimator:
+    subject: Subject
+    gpu: Gpu
+    _verdicts: dict[tuple[Shape, int], str | None] = field(default_factory=dict)  # many shapes reduce to the same one
+    _configs: list[Any] = field(default_factory=list)  # numbers them, since a user's need not be hashable
+
+    def judge(self, shape: Shape, entries: Sequence[Result], step: Step) -> Iterator[Result]:
+        for number, entry in enumerate(entries):
+            step(number / len(entries), f"simulating {entry.label}")
+            try:
+                with warnings.catch_warnings(action="ignore", category=PerformanceWarning):
+                    entry = self._estimate(entry)
+            except Exception as error:
+                entry = failed(entry, error)
+            yield entry
+
+    def _estimate(self, entry: Result) -> Result:
+        problem, gpu = entry.shape.problem, self.gpu
+        choice, report = self.subject.inspect(entry.shape, entry.config, gpu)
+        small = reduced(entry.shape, choice.tile)
+        if mistake := self._mistake(small, self.subject.for_simulator(entry.config)):
+            return replace(entry, choice=choice, status="wrong", reason=f"simulated at {small.sizes}: {mistake}")
+        cost = gemm_cost(
+            problem, gpu, gpu.compute_units, choice, reported_loop(report, choice.tile, problem.dtype, gpu)
+        )
+        return replace(entry, choice=choice, estimated_seconds=cost.seconds, reason=" ".join(report.warnings))
+
+    def _mistake(self, shape: Shape, config: Any) -> str | None:
+        from wavec.simulator import Fault  # its instruction tables are slow to build
+
+        if config not in self._configs:
+            self._configs.append(config)
+        if (key := (shape, self._configs.index(config))) not in self._verdicts:
+            try:
+                with simulate(self.gpu.name):
+                    self._verdicts[key] = Operands(shape).mistake(self.subject.launcher(shape, config))
+            except Fault as fault:
+                self._verdicts[key] = str(fault)
+        return self._verdicts[key]

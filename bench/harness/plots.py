@@ -1,0 +1,226 @@
+"""Pictures of a sweep's results."""
+
+import io
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import matplotlib.style
+import numpy as np
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+
+from wavec.bench.harness.ownership import Stint, stints
+from wavec.bench.harness.results import Results, ranking_seconds
+from wavec.bench.harness.shape import Shape
+from wavec.bench.harness.space import DEFAULT, by
+from wavec.bench.harness.table import basis, peer_ratios
+from wavec.kernels.streamk.config import SCHEDULES, Choice, Tile
+from wavec.kernels.streamk.problem import count_tiles
+from wavec.runtime.files import write_atomically
+from wavec.targets.amdgpu import GPUS
+
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a name may hold dollar signs
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e4e4e4",
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+_BLUE, _ORANGE, _GREEN, _INK = "#0072b2", "#d55e00", "#009e73", "#222222"
+_LINES = {"data-parallel": (_ORANGE, "o"), "hybrid": (_BLUE, "s"), "streamk": (_GREEN, "^")}
+_MOST_SHAPES, _MOST_CONFIGS, _MOST_TILES = 150, 100, 20_000  # past which a picture cannot be read
+_MOST_NUMBERED, _LEAST_TEETH, _NAME_WIDTH = 16, 4, 36
+
+
+def _save(folder: Path, name: str, draw: Callable[[], Figure | None]) -> list[Path]:
+    with matplotlib.style.context(["default", _STYLE]):
+        if (figure := draw()) is None:
+            return []
+        figure.savefig(image := io.BytesIO(), format="png", dpi=130, metadata={"Software": None})
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(path := folder / f"{name}.png", image.getvalue())
+    return [path]
+
+
+def _short(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= _NAME_WIDTH else f"{text[: _NAME_WIDTH - 1]}…"
+
+
+def _name(shape: Shape) -> str:
+    return f"{_short(shape.name)}  {shape.sizes} {shape.dtype} {shape.layout}".strip()
+
+
+def _heading(figure: Figure, title: str, detail: str) -> None:
+    lines = textwrap.wrap(detail, int(figure.get_figwidth() * 12))
+    figure.suptitle("\n".join([title, *lines]), fontsize=10, linespacing=1.5)
+
+
+def _part(shown: int, total: int, what: str) -> str:
+    return f" Only the first {shown} of {total} {what} are drawn." if shown < total else ""
+
+
+def draw_configs(results: Results) -> Figure | None:
+    """Each config's speed on each shape, as a share of that shape's best."""
+    every = list(dict.fromkeys(row.label for row in results.rows if not row.peer))
+    shapes, labels = list(results.by_shape)[:_MOST_SHAPES], every[:_MOST_CONFIGS]
+    if not labels:
+        return None
+    figure = Figure((max(8, 4.6 + 0.38 * len(labels)), 2.9 + 0.3 * len(shapes)))
+    axes, shares = figure.subplots(), np.full((len(shapes), len(labels)), np.nan)
+    for y, shape in enumerate(shapes):
+        best = results.best(shape)
+        for row in results.by_shape[shape]:
+            if row.peer or row.label not in labels:
+                continue
+            x, style = labels.index(row.label), {"fontsize": 6.5, "color": _ORANGE}
+            if best and row.status == "ok":
+                shares[y, x] = share = ranking_seconds(best) / ranking_seconds(row)
+                style = {"fontsize": 7, "color": "white" if share > 0.6 else _INK, "weight": 700 if share == 1 else 400}
+            axes.text(
+                x, y, f"{shares[y, x]:.2f}" if row.status == "ok" else row.status, ha="center", va="center", **style
+            )
+    edges = (np.arange(len(each) + 1) - 0.5 for each in (labels, shapes))
+    cells = axes.pcolormesh(*edges, shares, cmap="YlGnBu", vmin=0, vmax=1, edgecolors="white", linewidth=0.6)
+    axes.set_xticks(range(len(labels)), map(_short, labels), rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(shapes)), map(_name, shapes))
+    axes.invert_yaxis()
+    axes.tick_params(length=0, labelsize=8)
+    axes.spines[:].set_visible(False)
+    figure.colorbar(cells, pad=0.01, fraction=0.02, ticks=[0, 0.5, 1])
+    cut = _part(len(shapes), len(results.by_shape), "shapes") + _part(len(labels), len(every), "configs")
+    _heading(figure, "Each config's speed, as a share of the best on that shape", f"{basis(results)}.{cut}")
+    return figure
+
+
+def draw_peers(results: Results) -> Figure | None:
+    """The best config's speed, and the default's, over the best peer's."""
+    best, default = peer_ratios(results), peer_ratios(results, DEFAULT)
+    if not (shapes := list(best)[:_MOST_SHAPES]):
+        return None
+    figure = Figure((9, 1.9 + 0.3 * len(shapes)))
+    axes, places = figure.subplots(), range(len(shapes))
+    axes.barh(places, [best[shape] for shape in shapes], 0.62, color="#8fc1e0", label="best config")
+    if default:
+        axes.plot([default.get(shape, np.nan) for shape in shapes], places, "D", color=_INK, ms=4, label="default")
+    axes.axvline(1, color=_ORANGE, label="best peer")
+    axes.set_yticks(places, map(_name, shapes))
+    axes.set(ylim=(len(shapes) - 0.5, -0.5), xlim=(0, 1.08 * max(1, *best.values())), xlabel="above 1, wavec is faster")
+    notes = [f"{best[shape]:.2f} of {peer.label}" for shape in shapes if (peer := results.best_peer(shape))]
+    right = axes.secondary_yaxis("right")
+    right.set_yticks(places, notes)
+    right.tick_params(length=0)
+    right.spines[:].set_visible(False)
+    axes.grid(axis="x")
+    figure.legend(loc="outside lower center", ncols=3)
+    _heading(figure, "Speed over the best peer's", f"{basis(results)}.{_part(len(shapes), len(best), 'shapes')}")
+    return figure
+
+
+def _growing(results: Results) -> list[Shape]:
+    """The longest run of shapes that differ only in M."""
+    runs = defaultdict(dict[int, Shape])
+    for shape in results.by_shape:
+        runs[shape.problem[1:], shape.layout][shape.m] = shape
+    return [shape for _, shape in sorted(max(runs.values(), key=len, default={}).items())]
+
+
+def draw_sawtooth(results: Results) -> Figure | None:
+    """The speed of each schedule's best config as M grows."""
+    shapes, scale = _growing(results), 1e12 if results.target in GPUS else 1e9
+    curves: dict[str, dict[int, float]] = defaultdict(dict)
+    choices = set()
+    for shape in shapes:
+        for row in results.ranked(shape):
+            if row.choice and shape.m not in curves[row.choice.schedule]:
+                curves[row.choice.schedule][shape.m] = shape.flops / ranking_seconds(row) / scale
+                choices.add((row.choice.tile, row.choice.workgroups))
+    if len(shapes) < _LEAST_TEETH or len(curves) < 2:
+        return None
+    figure, first = Figure((8.5, 4.4)), shapes[0]
+    axes = figure.subplots()
+    for schedule in filter(curves.__contains__, SCHEDULES):
+        colour, marker = _LINES[schedule]
+        axes.plot(*zip(*curves[schedule].items(), strict=True), color=colour, marker=marker, ms=3.5, label=schedule)
+    unit = f"{'estimated ' * results.estimated}{'TFLOP/s' if scale == 1e12 else 'GFLOP/s'}"
+    axes.set(xlabel="M", ylabel=unit, xlim=(0, None), ylim=(0, None))
+    axes.grid(axis="y")
+    axes.legend(loc="lower right")
+    (tile, workgroups), *others = choices
+    configs = "each schedule's best config" if others else f"tile {by(tile)} on {workgroups} workgroups"
+    detail = f"N = {first.n}, K = {first.k}, {first.dtype} {first.layout}, {configs}.  {basis(results)}."
+    _heading(figure, "Data-parallel against stream-K as M grows", detail)
+    return figure
+
+
+def _draw_stints(axes: Any, work: Sequence[Stint], steps: int, numbered: bool) -> None:
+    colours, half = matplotlib.colormaps["Set3"], 0.4 if numbered else 0.5
+    for split in (False, True):
+        chosen = [stint for stint in work if (stint.stop - stint.start < steps) == split]
+        spans = [(stint.begins, stint.begins + stint.stop - stint.start, stint.workgroup) for stint in chosen]
+        boxes = [[(x0, y - half), (x1, y - half), (x1, y + half), (x0, y + half)] for x0, x1, y in spans]
+        faces = [colours(stint.tile % colours.N) for stint in chosen]
+        outline: dict[str, Any] = {"edgecolors": "#555555", "linewidths": 0.6 if numbered else 0}
+        axes.add_collection(PolyCollection(boxes, facecolors=faces, hatch="///" if split else None, **outline))
+        for stint, (x0, x1, y) in zip(chosen, spans, strict=True) if numbered else ():
+            if (x1 - x0) * 30 >= axes.get_xlim()[1]:
+                backing = {"facecolor": colours(stint.tile % colours.N), "linewidth": 0, "pad": 1}
+                axes.text((x0 + x1) / 2, y, stint.tile, ha="center", va="center", fontsize=8, bbox=backing)
+
+
+def draw_ownership(shape: Shape, tile: Tile, workgroups: int) -> Figure | None:
+    """Each workgroup's iterations in the order that it does them, under each schedule."""
+    tiles, steps = count_tiles(shape.problem, tile)
+    if max(tiles, workgroups) > _MOST_TILES:
+        return None
+    numbered, longest = workgroups <= _MOST_NUMBERED, -(-tiles // workgroups) * steps
+    figure = Figure((10, 1.8 + 0.36 * workgroups if numbered else 5))
+    for axes, schedule in zip(figure.subplots(1, len(SCHEDULES), sharey=True), SCHEDULES, strict=True):
+        work = list(stints(tiles, steps, Choice(tile, schedule, workgroups)))
+        end = max(stint.begins + stint.stop - stint.start for stint in work)
+        axes.set(xlim=(0, longest * 1.02), ylim=(workgroups - 0.5, -0.5), xlabel="K iterations done")
+        _draw_stints(axes, work, steps, numbered)
+        axes.axvline(end, color=_ORANGE, linewidth=1.5)
+        axes.set_title(f"{schedule}: {end} iterations, {tiles * steps / (end * workgroups):.0%} busy", fontsize=9)
+        axes.locator_params(integer=True, min_n_ticks=1)
+    figure.axes[0].set_ylabel("workgroup")
+    detail = (
+        f"{shape.sizes} in {tiles} tiles of {by(tile)}, on {workgroups} workgroups. "
+        "A colour is a tile. Hatched parts are added up by the last workgroup to finish one."
+    )
+    _heading(figure, "Which workgroup owns which iterations", detail)
+    return figure
+
+
+def _first_ownership(results: Results) -> Figure | None:
+    """For the first shape that can be drawn, with its best tile."""
+    for shape in results.by_shape:
+        if (best := results.best(shape)) and best.choice:
+            workgroups = results.units if best.choice.schedule == "data-parallel" else best.choice.workgroups
+            if figure := draw_ownership(shape, best.choice.tile, workgroups):
+                return figure
+    return None
+
+
+def plot_sawtooth(results: Results, folder: Path) -> list[Path]:
+    return _save(folder, "sawtooth", lambda: draw_sawtooth(results))
+
+
+def plot_ownership(shape: Shape, tile: Tile, workgroups: int, folder: Path) -> list[Path]:
+    return _save(folder, "ownership", lambda: draw_ownership(shape, tile, workgroups))
+
+
+def plot_results(results: Results, folder: Path) -> list[Path]:
+    return [
+        *_save(folder, "configs", lambda: draw_configs(results)),
+        *_save(folder, "peers", lambda: draw_peers(results)),
+        *_save(folder, "ownership", lambda: _first_ownership(results)),
+        *plot_sawtooth(results, folder),
+    ]

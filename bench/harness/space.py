@@ -1,0 +1,82 @@
+"""The configs that a sweep tries, and their labels."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from wavec.bench.harness.shape import Shape
+from wavec.kernels.streamk import GemmConfig, choose_cpu
+from wavec.kernels.streamk.choose import choose
+from wavec.kernels.streamk.choose_gpu import gpu_tiles
+from wavec.kernels.streamk.config import SCHEDULES, Schedule, Tile
+from wavec.kernels.streamk.storage import packed_form
+from wavec.kernels.streamk.tuning import case_of, find_tuning
+from wavec.runtime.config import Config
+from wavec.targets.model import Gpu, Target
+
+DEFAULT, TUNED = "default", "tuned"
+# Beside those that the default picks from, so that it has something to lose to.
+_MORE_CPU_TILES: tuple[Tile, ...] = ((192, 256, 256), (48, 64, 512))
+
+
+def by(sizes: int | Sequence[int]) -> str:
+    return str(sizes) if isinstance(sizes, int) else "x".join(map(str, sizes))
+
+
+def label_of(config: Any) -> str:
+    if isinstance(config, GemmConfig):
+        parts = [config.tile and by(config.tile), config.schedule, config.workgroups and f"on {config.workgroups}"]
+    elif isinstance(config, Config):
+        parts = [f"{name}={value}" for name, value in config.values]
+    else:
+        return str(config)
+    parts += [config.waves and f"{by(config.waves)} waves", "fenced" if config.hand_off == "fenced" else None]
+    return " ".join(str(part) for part in parts if part) or DEFAULT
+
+
+def labelled(configs: Iterable[Any] | Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(configs, Mapping):
+        return {str(label): config for label, config in configs.items()}
+    found: dict[str, Any] = {}
+    for config in configs:
+        if found.setdefault(label := label_of(config), config) is not config and found[label] != config:
+            raise ValueError(f"two configs would both be called {label!r}. Pass a dict from labels to configs")
+    return found
+
+
+@dataclass(frozen=True)
+class Space:
+    """Every combination of these for wavec's GEMM. One that is left empty takes a few values that suit the target."""
+
+    tiles: Sequence[Tile] = ()
+    schedules: Sequence[Schedule] = ()
+    workgroups: Sequence[int] = ()
+    waves: Sequence[int | tuple[int, int]] = ()
+
+    def __post_init__(self) -> None:
+        """Refuses a bad value before the sweep starts."""
+        for tile, schedule, workgroups, waves in itertools.zip_longest(*dataclasses.astuple(self)):
+            GemmConfig(tile=tile, workgroups=workgroups, schedule=schedule, waves=waves)
+
+    def configs(self, shape: Shape, target: Target, units: int) -> dict[str, GemmConfig]:
+        """The model's pick and the stored tuning come first, to be compared with the rest."""
+        problem, form = shape.problem, packed_form(shape.problem, shape.layout)
+        found = {DEFAULT: GemmConfig(**choose(problem, target, units, GemmConfig(), form)._asdict())}
+        if tuning := find_tuning(case_of(problem, form.layout, target, units)):
+            found[TUNED] = tuning.config
+        on_gpu = isinstance(target, Gpu)
+        tiles = self.tiles or sorted(gpu_tiles(problem, form) if on_gpu else {*choose_cpu.CPU_TILES, *_MORE_CPU_TILES})
+        for tile, schedule, waves in itertools.product(tiles, self.schedules or SCHEDULES, self.waves or [None]):
+            for workgroups in self.workgroups or _counts(schedule, units, on_gpu):
+                config = GemmConfig(tile=tile, workgroups=workgroups, schedule=schedule, waves=waves)
+                found[label_of(config)] = config
+        return found
+
+
+def _counts(schedule: Schedule, units: int, on_gpu: bool) -> list[int | None]:
+    """None leaves the count to the model."""
+    if on_gpu:
+        return [units, None] if schedule == "streamk" else [None] if schedule == "data-parallel" else [units]
+    return [units, units // 2 or 1] if schedule == "streamk" else [units, 1] if schedule == "data-parallel" else [units]

@@ -1,0 +1,115 @@
+"""The kernel under test: wavec's own GEMM, or a user's."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from wavec.bench.harness.operands import Launch
+from wavec.bench.harness.shape import Shape
+from wavec.kernels.streamk import GemmConfig, matmul
+from wavec.kernels.streamk.config import Choice, Tile, check_config
+from wavec.kernels.streamk.plan import compile_gemm, plan_gemm
+from wavec.kernels.streamk.problem import count_tiles
+from wavec.kernels.streamk.storage import packed_form
+from wavec.runtime.config import Config
+from wavec.runtime.program import Dispatch
+from wavec.runtime.report import Report, read_report
+from wavec.runtime.simulated import SIMULATION, Simulation
+from wavec.targets.model import Gpu, Target
+
+_SIMULATED_WORKGROUPS = 3  # which split the four tiles of a reduced shape unevenly
+
+
+class Resolved(NamedTuple):
+    config: Any  # with nothing left open
+    choice: Choice | None
+    launch: Hashable | None  # equal for configs that make the very same launch, or None if that is not known
+
+
+class Subject(Protocol):
+    def resolve(self, shape: Shape, config: Any, target: Target, units: int) -> Resolved: ...
+
+    def launcher(self, shape: Shape, config: Any) -> Launch: ...
+
+    def inspect(self, shape: Shape, config: Any, gpu: Gpu) -> tuple[Choice, Report]:
+        """Compiles for a shape, and runs nothing."""
+
+    def for_simulator(self, config: Any) -> Any:
+        """A config of the same binary that suits a reduced shape."""
+
+
+class StreamK:
+    def resolve(self, shape: Shape, config: GemmConfig, target: Target, units: int) -> Resolved:
+        check_config(config)
+        plan = plan_gemm(shape.problem, target, units, config, packed_form(shape.problem, shape.layout))
+        choice = Choice(plan.tile, plan.schedule, plan.workgroups)
+        alike = plan.workgroups in (1, count_tiles(shape.problem, plan.tile)[0])  # under every schedule
+        launch = (plan.config, plan.workgroups, None if alike else plan.streamed)
+        return Resolved(dataclasses.replace(config, **choice._asdict()), choice, launch)
+
+    def launcher(self, shape: Shape, config: GemmConfig) -> Launch:
+        return lambda a, b, out: matmul(a, b, out=out, config=config)
+
+    def inspect(self, shape: Shape, config: GemmConfig, gpu: Gpu) -> tuple[Choice, Report]:
+        assert config.tile and config.schedule and config.workgroups
+        compiled = compile_gemm(shape.problem, shape.layout, gpu.name, gpu.compute_units, config)
+        return Choice(config.tile, config.schedule, config.workgroups), compiled.report
+
+    def for_simulator(self, config: GemmConfig) -> GemmConfig:
+        return dataclasses.replace(config, workgroups=min(config.workgroups or 1, _SIMULATED_WORKGROUPS))
+
+
+@dataclass(frozen=True, eq=False)
+class _Recorder(Simulation):
+    dispatches: list[Dispatch] = field(default_factory=list)
+
+    def run(self, dispatch: Dispatch) -> None:
+        self.dispatches.append(dispatch)
+
+
+def usual_tile(config: Any) -> Tile:
+    if isinstance(config, GemmConfig) and config.tile:
+        return config.tile
+    values = dict(config.values) if isinstance(config, Config) else {}
+    if not {"BM", "BN", "BK"} <= values.keys():
+        raise ValueError("an estimate needs the tile. Give BM, BN and BK in the config, or pass `tile_of` to `sweep`")
+    return values["BM"], values["BN"], values["BK"]
+
+
+@dataclass(frozen=True)
+class UserKernel:
+    """It is given its matrices as they are stored, so with the layout nt, `b` is N x K."""
+
+    kernel: Callable[..., object]
+    tile_of: Callable[[Any], Tile]
+
+    def resolve(self, shape: Shape, config: Any, target: Target, units: int) -> Resolved:
+        return Resolved(config, None, None)
+
+    def launcher(self, shape: Shape, config: Any) -> Launch:
+        turn_a, turn_b = (letter == "t" for letter in shape.layout)
+        return lambda a, b, out: self.kernel(a.T if turn_a else a, b.T if turn_b else b, out, config=config)
+
+    def inspect(self, shape: Shape, config: Any, gpu: Gpu) -> tuple[Choice, Report]:
+        import torch
+
+        m, n, k, dtype, out_dtype = shape.problem
+        sizes = ((k, m) if shape.layout[0] == "t" else (m, k), (n, k) if shape.layout[1] == "t" else (k, n), (m, n))
+        kinds = (getattr(torch, each.numpy.name) for each in (dtype, dtype, out_dtype))
+        tile, recorder = self.tile_of(config), _Recorder(gpu, 0, None, None)
+        token = SIMULATION.set(recorder)
+        try:  # nothing touches these tensors, so they take no memory
+            self.kernel(
+                *(torch.empty(size, dtype=kind) for size, kind in zip(sizes, kinds, strict=True)), config=config
+            )
+        finally:
+            SIMULATION.reset(token)
+        if len(recorder.dispatches) != 1:
+            raise ValueError(f"an estimate is for one launch, but the kernel made {len(recorder.dispatches)}")
+        ((program, workgroups, *_),) = recorder.dispatches
+        whole = workgroups == count_tiles(shape.problem, tile)[0]
+        return Choice(tile, "data-parallel" if whole else "streamk", workgroups), read_report(program, gpu)
+
+    def for_simulator(self, config: Any) -> Any:
+        return config

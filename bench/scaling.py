@@ -1,0 +1,93 @@
+"""Shows on the CPU that a GEMM's time grows with its FLOPs, and its workspace not at all, at ten times the size."""
+
+import argparse
+import dataclasses
+import functools
+import statistics
+import sys
+import tracemalloc
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from wavec.bench.harness import Shape
+from wavec.bench.harness.operands import Operands
+from wavec.bench.harness.turns import same_threads, take_turns
+from wavec.bench.tables import WRONG, print_machine, print_table
+from wavec.bench.timing import speed_ratios
+from wavec.kernels.streamk import GemmConfig, matmul
+from wavec.kernels.streamk.plan import plan_gemm
+from wavec.kernels.streamk.storage import packed_form
+from wavec.runtime.threads import thread_count
+from wavec.targets.cpu import host
+
+_HEADER = ("MxNxK", "FLOPs, times the first", "Time, times the first", "GFLOP/s", "Workspace, KiB", "Allocated, KiB")
+_FACTOR = 10
+
+
+def workspace_bytes(shape: Shape) -> int:
+    form = packed_form(shape.problem, shape.layout)
+    return plan_gemm(shape.problem, host(), thread_count(), GemmConfig(), form).workspace_bytes
+
+
+def allocated_bytes(operands: Operands) -> int:
+    """The peak of a launch from a new thread, which has no workspace and no scratch for packing yet."""
+
+    def launch() -> int:
+        tracemalloc.start()
+        try:
+            matmul(operands.a, operands.b, out=operands.out)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(launch).result()
+
+
+def measure(usual: Shape, rounds: int) -> Iterator[list[object]]:
+    """The usual shape, and then each dimension ten times as long. Each takes turns with the usual one."""
+    m, n, k = usual.problem[:3]
+    grown = (
+        dataclasses.replace(usual, m=_FACTOR * m),
+        dataclasses.replace(usual, n=_FACTOR * n),
+        dataclasses.replace(usual, k=_FACTOR * k),
+    )
+    first = Operands(usual)
+    for shape in (usual, *grown):
+        operands = first if shape is usual else Operands(shape)
+        if operands.mistake(lambda a, b, out: matmul(a, b, out=out)):
+            yield [shape.sizes, WRONG]
+            continue
+        rivals = {each.shape: functools.partial(matmul, each.a, each.b, out=each.out) for each in (first, operands)}
+        seconds = defaultdict(list)
+        for rival, time in take_turns(rivals, rounds):
+            seconds[rival].append(time)
+        ratio, _, _ = speed_ratios(seconds[usual], seconds[shape])
+        speed = shape.flops / statistics.median(seconds[shape]) / 1e9
+        memory = (f"{size / 1024:,.0f}" for size in (workspace_bytes(shape), allocated_bytes(operands)))
+        yield [shape.sizes, shape.flops // usual.flops, f"{ratio:.1f}", f"{speed:.0f}", *memory]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", nargs=3, type=int, default=[2048] * 3, metavar=("M", "N", "K"))
+    parser.add_argument("--dtype", default="f32")
+    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
+    arguments = parser.parse_args()
+    try:
+        m, n, k = arguments.shape
+        usual = Shape(m, n, k, dtype=arguments.dtype)
+        print_machine("iree-base-compiler")
+        with same_threads() as threads:
+            right = print_table(_HEADER, measure(usual, arguments.rounds))
+            plan = plan_gemm(usual.problem, host(), threads, GemmConfig())
+    except (ValueError, MemoryError) as error:
+        parser.error(str(error))
+    bound = dataclasses.replace(plan, sharers=threads).workspace_bytes
+    print(f"With this tile, the workspace is at most {bound / 1024:,.0f} KiB at any size, and 0 if no tile is split.")
+    sys.exit(not right)
+
+
+if __name__ == "__main__":
+    main()

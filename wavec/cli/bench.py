@@ -1,0 +1,89 @@
+"""`wavec bench`: verifies and ranks the GEMM's configs over a list of shapes."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wavec.bench.harness import Results, sweep
+from wavec.cli import sweeping
+from wavec.cli.messages import explained, note
+from wavec.cli.options import Target
+
+
+def _check_outputs(inputs: list[str], files: dict[str, Path | None], plots: Path | None) -> None:
+    """Before the sweep, so that no measurement is lost to a mistyped path."""
+    if plots is not None:
+        plots.mkdir(parents=True, exist_ok=True)
+    taken = {Path(path).resolve(): "the shapes file" for path in inputs}
+    for option, path in files.items():
+        if path is None:
+            continue
+        if path.is_dir():
+            raise ValueError(f"{option} takes a file, but {path} is a folder")
+        if (other := taken.setdefault(path.resolve(), option)) != option:
+            raise ValueError(f"{option} would overwrite {path}, which is also {other}")
+    for option, folder in {**{name: path.parent for name, path in files.items() if path}, "--plots": plots}.items():
+        if folder is not None and not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise ValueError(f"{option} cannot write in {folder}, which is no writable folder")
+
+
+def _plot(results: Results, target: str, rounds: int, folder: Path) -> Results:
+    """Gives the sweep behind the sawtooth, or the first if that was cut short."""
+    from wavec.bench.harness.plots import plot_sawtooth
+    from wavec.bench.harness.sawtooth import sweep_sawtooth
+
+    paths, teeth = results.plot(folder), results
+    shape = next((shape for shape in results.by_shape if results.best(shape)), None)
+    if shape and not results.interrupted and not any(path.stem == "sawtooth" for path in paths):
+        note("Sweeping M for the sawtooth.")
+        with sweeping.progress_bar(quiet=True) as progress:
+            teeth = sweep_sawtooth(shape, target, rounds, progress)
+        paths += plot_sawtooth(teeth, folder)
+    for path in paths:
+        note(f"wrote {path}")
+    return teeth
+
+
+def bench(
+    files: sweeping.Files = None,
+    sizes: sweeping.Sizes = None,
+    suites: sweeping.Suites = None,
+    target: Target = "cpu",
+    dtype: sweeping.Dtype = "f16",
+    out_dtype: sweeping.OutDtype = None,
+    layout: sweeping.Layout = "nt",
+    tiles: sweeping.Tiles = None,
+    schedules: sweeping.Schedules = None,
+    workgroups: sweeping.Workgroups = None,
+    waves: sweeping.Waves = None,
+    rounds: sweeping.Rounds = 5,
+    peers: Annotated[bool, typer.Option(help="Time torch, NumPy and IREE's own matmul too.")] = True,
+    top: Annotated[int, typer.Option(metavar="N", min=0, help="Configs to list for each shape, or 0 for all.")] = 5,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every result here.")] = None,
+    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every result here.")] = None,
+    plots: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Draw pictures in here.")] = None,
+) -> None:
+    """Verify and rank tiles, schedules and workgroup counts over a list of shapes.
+
+    They are timed if the target is here. For a GPU that is not, they are verified in the simulator and ranked by an
+    estimate. Ctrl-C keeps what has been measured.
+    """
+    with explained():
+        shapes = sweeping.gather_shapes(files, sizes, suites, layout, dtype, out_dtype)
+        space = sweeping.gather_space(tiles, schedules, workgroups, waves)
+        _check_outputs(files or [], {"--csv": csv, "--json": json}, plots)
+        with sweeping.progress_bar() as progress:
+            results = sweep(shapes, space, target=target, rounds=rounds, peers=peers, progress=progress)
+        try:
+            # A sweep that was stopped at once must not replace an earlier run's files with empty ones.
+            for path, write in ((csv, results.write_csv), (json, results.write_json)):
+                if path is not None and results.rows:
+                    write(path)
+                    note(f"wrote {path}")
+        finally:
+            typer.echo(results.table(top or None))
+        teeth = results if plots is None else _plot(results, target, rounds, plots)
+    sweeping.conclude(results)
+    sweeping.conclude(teeth)

@@ -1,0 +1,114 @@
+"""What `wavec bench` and `wavec tune` share: their shapes, their configs, and the progress bar."""
+
+import dataclasses
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Literal, cast
+
+import typer
+
+from wavec.bench.harness import Results, Shape, read_shapes, suite
+from wavec.bench.harness.shapes_file import SUITES
+from wavec.bench.harness.space import Space
+from wavec.bench.harness.sweeps import MAX_ROUNDS, Progress
+from wavec.cli.messages import WRONG, fail, note
+from wavec.cli.options import parse_tile, parse_waves
+from wavec.kernels.streamk.config import Schedule
+
+INTERRUPTED = 130
+_SIZES = re.compile(r"(\d+)x(\d+)x(\d+)", re.IGNORECASE)
+
+Files = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[SHAPES.csv]", help="With columns m, n, k and optionally name, layout and dtype."),
+]
+Sizes = Annotated[list[str] | None, typer.Option("--shape", metavar="MxNxK ...", help="One shape or several.")]
+Suites = Annotated[list[str] | None, typer.Option("--suite", metavar="NAME", help=f"One of {', '.join(SUITES)}.")]
+Dtype = Annotated[str, typer.Option(metavar="NAME", help="Of A and B, where a shape names none.")]
+OutDtype = Annotated[str | None, typer.Option(metavar="NAME", help="Of the result. By default as for matmul.")]
+Layout = Annotated[Literal["nn", "nt", "tn", "tt"], typer.Option(help="Of A and B, where a shape names none.")]
+Tiles = Annotated[list[str] | None, typer.Option("--tile", metavar="MxNxK", help="A tile to try. Repeatable.")]
+Schedules = Annotated[
+    list[str] | None, typer.Option("--schedule", metavar="NAME", help="streamk, hybrid or data-parallel. Repeatable.")
+]
+Workgroups = Annotated[list[int] | None, typer.Option(metavar="N", help="A count to try. Repeatable.")]
+Waves = Annotated[list[str] | None, typer.Option(metavar="N|RxC", help="Waves of a GPU workgroup to try. Repeatable.")]
+Rounds = Annotated[int, typer.Option(metavar="N", min=1, max=MAX_ROUNDS, help="Turns that each config is timed for.")]
+
+
+def gather_shapes(
+    files: list[str] | None,
+    sizes: list[str] | None,
+    suites: list[str] | None,
+    layout: str,
+    dtype: str,
+    out_dtype: str | None,
+) -> list[Shape]:
+    # `--shape A B` leaves B among the files.
+    more = [text for text in files or [] if sizes and _SIZES.fullmatch(text)]
+    shapes = [
+        shape for path in files or [] if path not in more for shape in read_shapes(path, layout=layout, dtype=dtype)
+    ]
+    for text in [*(sizes or []), *more]:
+        if not (found := _SIZES.fullmatch(text)):
+            raise ValueError(f"--shape is {text!r}, but takes a value such as 512x1024x4096")
+        m, n, k = map(int, found.groups())
+        shapes.append(Shape(m, n, k, layout=layout, dtype=dtype))
+    shapes += [shape for name in suites or [] for shape in suite(name, dtype=dtype)]
+    if not shapes:
+        raise ValueError(
+            f"there are no shapes. Give a CSV file, --shape MxNxK, or --suite with one of {', '.join(SUITES)}"
+        )
+    return [dataclasses.replace(shape, out_dtype=out_dtype) for shape in shapes]
+
+
+def gather_space(
+    tiles: list[str] | None, schedules: list[str] | None, workgroups: list[int] | None, waves: list[str] | None
+) -> Space:
+    return Space(
+        [tile for text in tiles or [] if (tile := parse_tile(text)) is not None],
+        cast(list[Schedule], schedules or []),
+        workgroups or [],
+        [count for text in waves or [] if (count := parse_waves(text)) is not None],
+    )
+
+
+@contextmanager
+def progress_bar(quiet: bool = False) -> Iterator[Progress]:
+    """A bar on a terminal, and elsewhere a line for each shape, unless `quiet`."""
+    if sys.stderr.isatty():
+        from rich import progress
+        from rich.console import Console
+
+        columns = (progress.BarColumn(20), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
+        label = progress.TextColumn("{task.description}", markup=False)
+        # A thread that redrew the bar would disturb the timings, so it is drawn only between turns.
+        with progress.Progress(
+            *columns, label, console=Console(stderr=True), transient=True, auto_refresh=False
+        ) as bar:
+            task = bar.add_task("", total=None)
+            yield lambda done, total, text: bar.update(
+                task, completed=done, total=total, description=text, refresh=True
+            )
+        return
+    shown = 0
+
+    def show(done: float, total: int, text: str) -> None:
+        nonlocal shown
+        if not quiet and shown <= done < total and not text.endswith("timing"):
+            shown = int(done) + 1
+            note(f"[{shown}/{total}] {text.rpartition(': ')[0]}")
+
+    yield show
+
+
+def conclude(results: Results) -> None:
+    """Exits with a status that says whether all went well."""
+    if results.interrupted:
+        raise typer.Exit(INTERRUPTED)
+    if wrong := sum(row.status == "wrong" for row in results.rows):
+        fail(f"{wrong} of the results are wrong", WRONG)
+    if unserved := [shape for shape in results.by_shape if results.best(shape) is None]:
+        fail(f"no config ran on {', '.join(map(str, unserved))}")

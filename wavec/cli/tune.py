@@ -1,0 +1,37 @@
+"""`wavec tune`: measures the GEMM's configs, and stores each shape's winner for later calls."""
+
+import typer
+
+from wavec.bench import harness
+from wavec.cli import sweeping
+from wavec.cli.messages import explained
+from wavec.cli.options import Target
+from wavec.kernels.streamk.tuning import tuning_file
+
+
+def tune(
+    files: sweeping.Files = None,
+    sizes: sweeping.Sizes = None,
+    suites: sweeping.Suites = None,
+    target: Target = "cpu",
+    dtype: sweeping.Dtype = "f16",
+    out_dtype: sweeping.OutDtype = None,
+    layout: sweeping.Layout = "nt",
+    tiles: sweeping.Tiles = None,
+    schedules: sweeping.Schedules = None,
+    workgroups: sweeping.Workgroups = None,
+    waves: sweeping.Waves = None,
+    rounds: sweeping.Rounds = 5,
+) -> None:
+    """Time the configs on each shape, and store the winner for later calls that give no config.
+
+    WAVEC_TUNING_FILE says where. Each winner is stored as soon as its shape is finished.
+    """
+    with explained():
+        shapes = sweeping.gather_shapes(files, sizes, suites, layout, dtype, out_dtype)
+        space = sweeping.gather_space(tiles, schedules, workgroups, waves)
+        with sweeping.progress_bar() as progress:
+            results = harness.tune(shapes, space, target=target, rounds=rounds, progress=progress)
+        stored = sum(results.best(shape) is not None for shape in results.by_shape)
+        typer.echo(f"{results.table(top=1)}\nStored {stored} winner{'s' * (stored != 1)} in {tuning_file()}")
+    sweeping.conclude(results)
