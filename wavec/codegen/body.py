@@ -10,7 +10,8 @@ from wavec.codegen.copies import emit_await, emit_copy
 from wavec.codegen.fold import emit_fold
 from wavec.codegen.indexed import gather, scatter
 from wavec.codegen.mlir import Ssa
-from wavec.codegen.multiply import emit_multiply
+from wavec.codegen.mfma import emit_mfmas
+from wavec.codegen.fma import emit_fmas
 from wavec.codegen.sweep import emit_sweep
 from wavec.codegen.synchronize import emit_arrive, emit_atomic, emit_barrier
 from wavec.codegen.window import open_window
@@ -33,6 +34,7 @@ from wavec.ir.ops import Argument, Arrive, Atomic, Compute, Constant, For, Gathe
 from wavec.ir.signature import offset_name
 from wavec.ir.traverse import walk
 from wavec.layout.distribution import Distribution
+from wavec.targets.model import Gpu
 
 
 class BodyEmitter:
@@ -130,8 +132,10 @@ class BodyEmitter:
                 emit_fold(context, op)
             case Sweep():
                 emit_sweep(context, op)
+            case Multiply() if isinstance(context.target, Gpu):
+                emit_mfmas(context, context.target, op)
             case Multiply():
-                emit_multiply(context, op)
+                emit_fmas(context, op)
             case Copy():
                 emit_copy(context, op)
             case AwaitCopies():

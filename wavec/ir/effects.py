@@ -31,8 +31,7 @@ def scratch_accesses(ops: Iterable[Op]) -> Iterator[tuple[Value, bool]]:
         if isinstance(op, Stash | Copy | Fetch | Gather | Scatter):
             yield op.buffer, not isinstance(op, Fetch | Gather)
         elif isinstance(op, Multiply):
-            yield op.vector, False
-            yield op.other, False
+            yield from ((operand, False) for operand in (op.vector, op.other) if isinstance(operand, Value))
 
 
 def may_change(op: Op, load: Read | Gather) -> bool:

@@ -101,11 +101,12 @@ class AwaitCopies(Op):
 class Multiply(Op):
     """An mma whose operands are in scratch. An accumulator in scratch is updated in place, with no result.
 
-    `vector` is the operand whose free dimension runs along the accumulator's vectors.
+    `vector` is the operand whose free dimension runs along the accumulator's vectors. A CPU may read one operand
+    in place, and convert it as it goes.
     """
 
-    vector: Value
-    other: Value
+    vector: Value | Access
+    other: Value | Access
     accumulator: Value
     distribution: Distribution
     vector_distribution: Distribution
@@ -117,7 +118,7 @@ class Multiply(Op):
     def depth(self) -> str:
         return next(dim for dim in self.vector.dims if dim in self.other.dims)
 
-    def free_dim(self, operand: Value) -> str:
+    def free_dim(self, operand: Value | Access) -> str:
         return next(dim for dim in operand.dims if dim != self.depth)
 
 

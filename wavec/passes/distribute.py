@@ -17,7 +17,9 @@ from wavec.ir.lowered import Fold, Sweep
 from wavec.ir.ops import For, If, Mma
 from wavec.ir.traverse import defined_in, free_values, map_regions, retype, walk
 from wavec.layout.distribution import Distribution
-from wavec.passes.matrix import MatrixPlan, plan_fma, plan_mfma, wave_splits
+from wavec.passes.matrix import MatrixPlan, plan_mfma, wave_splits
+from wavec.passes.micro_kernel import Source, plan_fma
+from wavec.passes.nest import plain_read
 from wavec.passes.specialize import show_size, tile_sizes
 from wavec.passes.spread import Wish, spread_over_loops, spread_over_threads
 from wavec.targets.model import MMA_SIDE, Gpu, Target
@@ -109,10 +111,14 @@ def _plan(kernel: Kernel, op: Mma, target: Target, waves: Waves, family_of: Mapp
 
     # Vectors run along the dimension in which the accumulator is written.
     vector_dim = first_wish(op.result, -1) or family_of[op.result].dims[-1]
-    if not isinstance(target, Gpu):
-        return plan_fma(kernel, op, target, vector_dim)
-    sources = {dim: first_wish(value, 1) for value in (op.left, op.right) for dim in value.dims if dim != op.depth}
-    return plan_mfma(kernel, op, target, waves, vector_dim, sources)
+    operands = {dim: value for value in (op.left, op.right) for dim in value.dims if dim != op.depth}
+    if isinstance(target, Gpu):
+        return plan_mfma(kernel, op, target, waves, vector_dim, {dim: first_wish(value, 1) for dim, value in operands.items()})
+    sources = {}
+    for dim, value in operands.items():
+        read = plain_read(next(sweep for sweep in family_of[value].sweeps if value in sweep.results))
+        sources[dim] = Source(first_wish(value, 1), read.result.dtype if read else None)
+    return plan_fma(sources, op.depth, tile_sizes(kernel), op.result.dtype, target, vector_dim)
 
 
 def _check_registers(kernel: Kernel, family: _Family, distribution: Distribution, gpu: Gpu, waves: int) -> None:
@@ -155,14 +161,15 @@ def distribute(kernel: Kernel, target: Target, waves: Waves) -> tuple[Kernel, li
             _check_registers(kernel, family, distribution, target, wave_count(waves))
         for sweep in family.sweeps:
             own = distribution
-            if not isinstance(target, Gpu) and (own is None or any(value in staged for value in sweep.results)):
+            if not isinstance(target, Gpu):
                 # Tiles rest in memory on a CPU, so each sweep is free to walk them in its own way.
                 alone = _Family(family.dims, sweep.results, (sweep,))
                 itemsize = max(
                     4, *(value.dtype.bytes for value in (*defined_in([sweep]), *free_values(sweep)) if value.is_tile)
                 )
                 local = _wishes(alone) + [staged[value] for value in sweep.results if value in staged]
-                own = spread_over_loops(family.dims, sizes, local or wishes[:1], target, itemsize)
+                resting = [Wish(distribution.dims[-1], itemsize)] if distribution else [] if local else wishes[:1]
+                own = spread_over_loops(family.dims, sizes, local + resting, target, itemsize)
             assert own is not None
             chosen[sweep] = own
             if isinstance(sweep, Fold):

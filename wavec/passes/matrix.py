@@ -1,4 +1,4 @@
-"""How an mma maps onto a target: MFMAs over waves, or a register-blocked FMA micro-kernel."""
+"""How an mma maps onto a GPU's waves and MFMAs."""
 
 import math
 from collections.abc import Mapping
@@ -10,10 +10,9 @@ from wavec.ir.ops import Mma
 from wavec.layout.distribution import Digit, Distribution
 from wavec.passes.specialize import show_size, tile_sizes
 from wavec.passes.spread import divisors
-from wavec.targets.model import MMA_SIDE, Cpu, Gpu, MatrixInstruction
+from wavec.targets.model import MMA_SIDE, Gpu, MatrixInstruction
 
 _QUARTERS = 4  # groups of MMA_SIDE lanes in a wave
-_DEPTH_UNROLL = 4
 _TRANSPOSING_READ_BYTES = 8
 
 
@@ -28,6 +27,7 @@ class MatrixPlan:
     contiguous: Mapping[str, str]  # the dimension along which each lies in scratch
     step: int
     panel: int | None = None
+    direct: str | None = None  # the free dimension of an operand that a CPU reads in place, with no packing
 
 
 def _misfit(kernel: Kernel, op: Mma, dim: str, unit: int, what: str) -> ConfigError:
@@ -119,29 +119,3 @@ def plan_mfma(
             operands[dim] = Distribution.of({dim: (*rows, *upper[dim]), depth: (Digit("vector", run), *deeper)})
             contiguous[dim] = depth
     return MatrixPlan(vector_dim, other_dim, accumulator, operands, contiguous, instruction.depth)
-
-
-def plan_fma(kernel: Kernel, op: Mma, cpu: Cpu, vector_dim: str) -> MatrixPlan:
-    """The block of accumulators that does the most FMAs per load, leaving registers for one row and a broadcast."""
-    sizes, depth = tile_sizes(kernel), op.depth
-    (other_dim,) = set(op.result.dims) - {vector_dim}
-    width = math.gcd(sizes[vector_dim], cpu.vector_bytes // op.result.dtype.bytes)
-    blocks = [
-        (rows, vectors)
-        for rows in divisors(sizes[other_dim])
-        for vectors in divisors(sizes[vector_dim] // width)
-        if rows * vectors + vectors + 2 <= cpu.registers
-    ]
-    rows, vectors = max(blocks, key=lambda block: (block[0] * block[1] / (block[0] + block[1]), block[0]))
-    down = (Digit("register", rows), Digit("loop", sizes[other_dim] // rows))
-    across = (Digit("vector", width), Digit("register", vectors), Digit("loop", sizes[vector_dim] // (width * vectors)))
-    unroll = math.gcd(sizes[depth], _DEPTH_UNROLL)
-    deep = (Digit("register", unroll), Digit("loop", sizes[depth] // unroll))
-    operands = {
-        other_dim: Distribution.of({other_dim: down, depth: deep}),
-        vector_dim: Distribution.of({depth: deep, vector_dim: across}),
-    }
-    accumulator = Distribution.of({other_dim: down, vector_dim: across})
-    return MatrixPlan(
-        vector_dim, other_dim, accumulator, operands, {other_dim: depth, vector_dim: vector_dim}, 1, width * vectors
-    )

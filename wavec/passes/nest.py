@@ -22,6 +22,13 @@ def _is_fusable(op: Op) -> bool:
     return isinstance(op, Constant | Iota | Compute | Read | Gather) and op.result.is_tile
 
 
+def plain_read(sweep: Sweep) -> Read | None:
+    """The sweep's read, if all that it does besides is one conversion."""
+    first, *rest = sweep.body.ops or (None,)
+    converts = len(rest) <= 1 and all(isinstance(op, Compute) and op.operator == "cast" for op in rest)
+    return first if isinstance(first, Read) and converts else None
+
+
 @dataclass(frozen=True)
 class _Step:
     """An op, or with None the end of a region, in program order."""

@@ -7,10 +7,11 @@ from wavec.dtypes import i64
 from wavec.ir.builder import Builder
 from wavec.ir.core import Kernel, Op, Region, ScratchType, TileType, Value
 from wavec.ir.lowered import Allocate, Bound, Fetch, Multiply, Remaining, Stash, Sweep
-from wavec.ir.ops import Arrive, Atomic, Compute, Mma, Read
+from wavec.ir.ops import Access, Arrive, Atomic, Compute, Mma, Read
 from wavec.ir.traverse import free_values, map_regions, rename, rewrite_kernel
 from wavec.layout.scratch import ScratchLayout
 from wavec.passes.matrix import MatrixPlan
+from wavec.passes.nest import plain_read
 from wavec.passes.specialize import tile_sizes
 from wavec.passes.swizzle import swizzled
 from wavec.targets.model import Gpu, Target
@@ -68,12 +69,15 @@ def stage_operands(kernel: Kernel, target: Target, plans: Sequence[MatrixPlan]) 
         sweeps = [sweep for sweep in build.ops[-2:] if isinstance(sweep, Sweep)]  # nesting put them just before
         del build.ops[-2:]
         bounds = () if isinstance(target, Gpu) else _nonzero_bounds(build, sweeps, plan)
-        buffers = {}
+        buffers: dict[str, Value | Access] = {}
         for sweep in sweeps:
             (free,) = set(sweep.dims) - {op.depth}
+            if free == plan.direct and (read := plain_read(sweep)):
+                buffers[free] = read.access
+                continue
             kind = ScratchType(sweep.dims, sweep.result.dtype, _operand_layout(kernel, sweep, free, plan, target))
-            buffers[free] = build.define(Allocate(location=op.location), kind)
-            build.add(replace(stashing(sweep, buffers[free]), bounds=tuple(b for b in bounds if b.dim in sweep.dims)))
+            buffers[free] = buffer = build.define(Allocate(location=op.location), kind)
+            build.add(replace(stashing(sweep, buffer), bounds=tuple(b for b in bounds if b.dim in sweep.dims)))
         vector, other = plan.vector_dim, plan.other_dim
         build.add(
             Multiply(
