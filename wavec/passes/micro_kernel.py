@@ -15,7 +15,7 @@ from wavec.passes.spread import divisors
 from wavec.targets.model import Cpu
 
 _DEPTH_UNROLL = 4
-_NARROW = 128  # up to this many uses, a broadcast operand is read in place
+_NARROW = 256  # up to this many uses, a broadcast operand is read in place
 _VERY_NARROW = 32  # and up to this many, an operand whose vectors are loaded
 _MAX_ROWS = 8
 _DOT_ROWS = 4  # streams from memory at once; both more and fewer were slower
