@@ -16,7 +16,7 @@ from wavec.passes.lower import Lowered
 from wavec.targets.model import Gpu, Target
 
 
-def _flags(target: Target) -> list[str]:
+def target_flags(target: Target) -> list[str]:
     common = ["--iree-input-type=none", "--iree-input-demote-f64-to-f32=false"]
     if isinstance(target, Gpu):
         return [*common, "--iree-hal-target-device=hip", f"--iree-rocm-target={target.name}"]
@@ -60,7 +60,7 @@ def compile_module(lowered: Lowered, target: Target, abi: Abi, with_host: bool) 
     """The files for a kernel: `asm` and, on a GPU, `hsaco`, and with the host's part `vmfb`."""
     with tempfile.TemporaryDirectory(prefix="wavec-") as folder:
         dumps = [f"--iree-hal-dump-executable-{kind}-to={folder}" for kind in ("intermediates", "binaries")]
-        with _session(*_flags(target), *dumps) as (session, messages):
+        with _session(*target_flags(target), *dumps) as (session, messages):
             module = build_module(lowered, target, abi, with_host)
             module.operation.verify()
             invocation = session.invocation()

@@ -37,6 +37,7 @@ def _block(sizes: tuple[int, int], registers: int) -> tuple[int, int]:
         for columns in divisors(sizes[1])
         if rows * columns + min(rows, columns) + 1 <= registers and rows <= _MAX_ROWS
     ]
+
     # A block that leaves a register spare wins unless it is much smaller, since LLVM may need that one.
     def merit(block: tuple[int, int]) -> tuple[float, int]:
         tight = math.prod(block) + min(block) + 1 == registers
@@ -49,7 +50,9 @@ def _digits(size: int, registers: int, width: int = 1) -> tuple[Digit, ...]:
     return Digit("vector", width), Digit("register", registers), Digit("loop", size // (width * registers))
 
 
-def _plan_dots(long: str, short: str, depth: str, sizes: Mapping[str, int], cpu: Cpu, width: int, itemsize: int) -> MatrixPlan:
+def _plan_dots(
+    long: str, short: str, depth: str, sizes: Mapping[str, int], cpu: Cpu, width: int, itemsize: int
+) -> MatrixPlan:
     """Vectors run along the depth, and each accumulator is summed across its lanes at the end."""
     rows, columns = _block((math.gcd(sizes[long], _DOT_ROWS), sizes[short]), cpu.registers)
     unroll = math.gcd(sizes[depth] // width, max(1, cpu.cache_line // (width * itemsize)))
@@ -65,7 +68,12 @@ def plan_fma(
     lanes = cpu.vector_bytes // accumulator.bytes
     short, long = sorted(sources, key=lambda dim: (sizes[dim], dim != written))
     lengthwise = sources[long].contiguous == depth
-    if lengthwise and (stored := sources[long].dtype) and sizes[short] < lanes and sizes[depth] % lanes == 0:
+    if (
+        lengthwise
+        and (stored := sources[long].dtype)
+        and sizes[short] <= max(lanes - 1, _DOT_ROWS)
+        and sizes[depth] % lanes == 0
+    ):
         return _plan_dots(long, short, depth, sizes, cpu, lanes, stored.bytes)
     # Broadcasting takes an operand along the depth, and vectors take it across. The long one should need no turning.
     lopsided = sizes[short] <= _NARROW and sizes[long] >= 2 * sizes[short] and sources[long].contiguous is not None
@@ -80,7 +88,9 @@ def plan_fma(
         vector_dim: Distribution.of({depth: deep, vector_dim: across}),
     }
     # Converting one element at a time would cost more than packing.
-    in_place = sources[long].dtype is accumulator if lengthwise else sources[long].dtype and sizes[short] <= _VERY_NARROW
+    in_place = (
+        sources[long].dtype is accumulator if lengthwise else sources[long].dtype and sizes[short] <= _VERY_NARROW
+    )
     return MatrixPlan(
         vector_dim,
         other_dim,

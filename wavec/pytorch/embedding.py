@@ -90,7 +90,7 @@ def embed_kernels(exported: Any, target: str = "cpu") -> Any:
     from iree.compiler import ir
     from iree.turbine.aot import ExportOutput
 
-    from wavec.codegen.driver import _flags
+    from wavec.codegen.driver import target_flags
     from wavec.pytorch.dispatches import Embedder
 
     if not isinstance(exported, ExportOutput):
@@ -105,7 +105,7 @@ def embed_kernels(exported: Any, target: str = "cpu") -> Any:
         types = embedder.move_into(module)
         for op, function in functions:
             _replace(op, function, types[function])
-    exported.session.set_flags(*_flags(chosen), "--iree-input-type=torch")
+    exported.session.set_flags(*target_flags(chosen), "--iree-input-type=torch")
     # turbine's default would add a generic CPU to the target.
     exported.compile = functools.partial(exported.compile, target_backends=None)
     return exported
