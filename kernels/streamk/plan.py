@@ -66,7 +66,7 @@ def plan_gemm(problem: Problem, target: Target, units: int, config: GemmConfig, 
 
 @functools.lru_cache(maxsize=1024)
 def _plan(problem: Problem, target: Target, units: int, config: GemmConfig, form: Form) -> Plan:
-    for name, size in zip("MNK", problem, strict=False):
+    for name, size in zip("MNK", problem[:3], strict=True):
         if not 0 <= size <= MAX_SYMBOL:
             raise wv.ConfigError(f"{name} = {size} is out of range", f"A dimension is from 0 to {MAX_SYMBOL}.")
     tile, schedule, workgroups = choose(problem, target, units, config, form)

@@ -76,11 +76,14 @@ def test_out_moves_the_version_of_a_saved_tensor():
 def test_a_lazily_negated_view_keeps_its_sign():
     a = torch.full((4, 4), 2j, dtype=torch.complex128).conj().imag
     assert (matmul(a, torch.ones(4, 4, dtype=torch.float64)) == -8).all()
+    assert (matmul(a, torch.ones(4, 4, dtype=torch.float64), out=integers(4, 4)) == -8).all()
+    with pytest.raises(ValueError, match="`out` is a lazily negated view"):
+        matmul(integers(4, 4), integers(4, 4), out=a)
 
 
 def test_what_has_no_derivative_says_so():
     a, quantized = reals(4, 4, grad=True), integers(4, 4, dtype=torch.int8)
-    with pytest.raises(NotImplementedError, match="`a` needs a gradient.*Leave out `out`"):
+    with pytest.raises(NotImplementedError, match=r"`a` needs a gradient.*Leave out `out`"):
         matmul(a, a, out=reals(4, 4))
     with pytest.raises(NotImplementedError, match="epilogue's derivative"):
         matmul(a, a, epilogue=abs).sum().backward()

@@ -25,7 +25,7 @@ def test_the_database_has_every_op():
         pytest.param(info, dtype, id=f"{info.formatted_name}-{dtype}")
         for info in INFOS
         for dtype in DTYPES
-        if dtype.is_floating_point or OURS[info.name] is not linear
+        if dtype.is_floating_point or (OURS[info.name] is not linear and dtype in info.dtypes)
     ],
 )
 def test_samples(info, dtype):

@@ -2,7 +2,7 @@
 
 import functools
 import io
-import itertools
+import os
 import subprocess
 import sys
 
@@ -83,9 +83,11 @@ def test_one_graph_serves_every_shape(name):
     function, reference, arguments = FAMILY[name]
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(function, fullgraph=True, dynamic=True, backend=counter)
+    counts = []  # the first call may count twice: Dynamo starts over to make a float a constant
     for m in (6, 7, 20):
         assert_equal(compiled(*(given := arguments(m))), reference(*given))
-    assert counter.frame_count == 1
+        counts.append(counter.frame_count)
+    assert counts[0] == counts[-1] > 0
 
 
 def test_a_config_and_an_out_pass_through_compile(launches):
@@ -110,7 +112,7 @@ def test_compile_tells_two_closures_apart():
         assert (compiled(torch.ones(32, 32), scaling(factor)) == 32 * factor).all()
 
 
-def test_the_first_call_of_a_process_may_be_inductors_and_trains():
+def test_the_first_call_of_a_process_may_be_inductors_and_trains(tmp_path):
     script = """
 import sys
 from wavec.kernels.streamk import linear, matmul
@@ -123,7 +125,9 @@ expected, grad = x @ w.T @ w, torch.randn_like(x)
 torch.testing.assert_close(result, expected)
 torch.testing.assert_close(torch.autograd.grad(result, (x, w), grad), torch.autograd.grad(expected, (x, w), grad))
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    # Inductor would otherwise spend half a minute on trial compilations for each vector extension.
+    settings = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path), "TORCHINDUCTOR_VEC_ISA_OK": "1"}
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | settings)
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -157,7 +161,8 @@ def test_vmap_over_each_argument(name, launches):
         assert len(launches) == (3 if name == "grouped_matmul" else 1)
 
 
-@pytest.mark.parametrize(("left", "right"), itertools.product([(4,), (3, 4), (2, 3, 4)], [(4,), (4, 5), (2, 4, 5)]))
+@pytest.mark.parametrize("left", [(4,), (3, 4), (2, 3, 4)])
+@pytest.mark.parametrize("right", [(4,), (4, 5), (2, 4, 5)])
 def test_vmap_keeps_the_rules_for_vectors(left, right):
     a, b = integers(6, *left), integers(6, *right)
     assert_equal(torch.vmap(matmul)(a, b), torch.vmap(torch.matmul)(a, b))
@@ -169,7 +174,7 @@ def test_vmap_of_a_layer_with_its_own_weights_for_each_vector():
     assert_equal(torch.vmap(linear)(x, weight, bias), torch.vmap(torch.nn.functional.linear)(x, weight, bias))
 
 
-def test_autocast_lowers_f32_leaves_f64_and_trains():
+def test_autocast_lowers_f32_leaves_f64_and_trains(tmp_path):
     x, weight = integers(6, 8, dtype=torch.bfloat16), integers(5, 8, dtype=torch.float32, grad=True)
     with torch.autocast("cpu"):
         result = linear(x, weight)

@@ -40,7 +40,7 @@ def _function(op: Any, derivative: Derivative, remedy: str) -> Any:
         found = tuple(found) if isinstance(found, tuple | list) else (found,)
         if len(found) > count:
             raise RuntimeError(f"the backward of {op.name()} gave {len(found)} gradients for {count} arguments")
-        return found + (None,) * (ctx.input_count - len(found))
+        return *found, *[None] * (ctx.input_count - len(found))
 
     def jvp(ctx: Any, *tangents: Any) -> Any:
         if derivative.jvp is None:

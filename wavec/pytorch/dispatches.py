@@ -99,14 +99,8 @@ def _launch_values(signature: Signature, arrays: Sequence[Array], binding: Bindi
         values[offset_name(memory.name)] = start
         if memory.layout is None:
             values |= {stride_name(memory.name, axis): term_of(stride) for axis, stride in enumerate(array.strides)}
-        for axis, extent in enumerate(array.shape):
-            if isinstance(extent, Size) and not isinstance(array.owner, Fresh):
-                if memory.layout is not None or not isinstance(symbol := (memory.shape or ())[axis], str):
-                    raise NotImplementedError(
-                        f"dimension {axis} of `{memory.name}` can be dynamic only if the kernel gives it a symbol of "
-                        "its own and no MemoryLayout"
-                    )
-                values[symbol] = extent.term
+            pairs = zip(memory.shape or (), array.shape, strict=True)
+            values |= {name: size.term for name, size in pairs if isinstance(name, str) and isinstance(size, Size)}
     return values
 
 

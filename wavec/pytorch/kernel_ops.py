@@ -163,6 +163,13 @@ class _KernelOp:
 
     def stage(self, target: Target, _: int, *args: Any) -> KernelCall:
         given = dict(zip(self.names, args, strict=True))
+        for p in self.inputs:
+            for axis, extent in enumerate(() if p.shape is None else given[p.name].shape):
+                if isinstance(extent, Size) and (p.layout is not None or not isinstance((p.shape or ())[axis], str)):
+                    raise NotImplementedError(
+                        f"dimension {axis} of `{p.name}` can be dynamic only if the kernel gives it a symbol of its "
+                        "own and no MemoryLayout"
+                    )
         told, values = self._bind(given, target)
         terms = {name: term_of(value) for name, value in values.items()}
         for p in self.allocated:

@@ -1,5 +1,6 @@
 """Defines an op with `torch.library`, with all that torch's transforms need of it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,21 @@ def _autocast_kernel(op: Any, device_type: str, count: int) -> Callable[..., Any
     return kernel
 
 
+def _negation_kernel(op: Any) -> Callable[..., Any]:
+    """torch's own handling of lazily negated views takes an op that writes an argument to return it."""
+
+    def resolve(declared: Any, arg: Any) -> Any:
+        if isinstance(arg, list):
+            return [resolve(declared, each) for each in arg]
+        if not isinstance(arg, torch.Tensor) or not arg.is_neg():
+            return arg
+        if declared.alias_info is not None:
+            raise ValueError(f"`{declared.name}` is a lazily negated view, which cannot be written")
+        return arg.resolve_neg()
+
+    return lambda *args, **keywords: op(*map(resolve, op._schema.arguments, args), **keywords)
+
+
 def one_by_one(op: Any, info: Any, in_dims: tuple[Any, ...], *args: Any, **keywords: Any) -> tuple[Any, Any]:
     """A vmap rule for an op that has no batch dimension: one launch for each sample."""
     for each, dim, arg in zip(op._schema.arguments, in_dims, args, strict=False):
@@ -34,18 +50,18 @@ def one_by_one(op: Any, info: Any, in_dims: tuple[Any, ...], *args: Any, **keywo
             raise ValueError(f"{op.name()} writes `{each.name}` of shape {tuple(arg.shape)}, so vmap must map over it")
     if not info.batch_size:
         raise ValueError(f"{op.name()} cannot be mapped over an empty batch")
-    results = [
-        op(
-            *(arg if dim is None else arg.select(dim, index) for arg, dim in zip(args, in_dims, strict=True)),
-            **keywords,
-        )
-        for index in range(info.batch_size)
-    ]
+
+    def pick(index: int, arg: Any, dim: Any) -> Any:
+        if isinstance(arg, list):
+            return list(map(functools.partial(pick, index), arg, dim))
+        return arg if dim is None else arg.select(dim, index)
+
+    results = [op(*map(functools.partial(pick, index), args, in_dims), **keywords) for index in range(info.batch_size)]
     if results[0] is None:
         return None, None
-    return tuple(map(torch.stack, zip(*results, strict=True))) if isinstance(results[0], tuple) else torch.stack(
-        results
-    ), 0
+    if isinstance(results[0], tuple):
+        return tuple(map(torch.stack, zip(*results, strict=True))), 0
+    return torch.stack(results), 0
 
 
 def define_op(
@@ -71,6 +87,8 @@ def define_op(
     torch.library.register_vmap(name, lambda *args, **keywords: batch(op, *args, **keywords), lib=library)
     for device_type, key in _AUTOCAST_KEYS.items() if autocast else ():
         library.impl(short, _autocast_kernel(op, device_type, autocast), key)
+    if op._schema.is_mutable:
+        library.impl(short, _negation_kernel(op), "Negative")
     _libraries.append(library)
     STAGERS[name] = stage
     return op

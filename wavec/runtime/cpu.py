@@ -108,4 +108,5 @@ class CpuDevice:
             program.loaded[pool] = pool.load(program.file("vmfb"))
         counter, buffer, size = pool.scratch(CPU_HEADER_BYTES + tasks * program.scratch_bytes)
         counter[0] = 0
-        invoke(*program.loaded[pool], [buffer], [size, tasks, *dispatch.constants])
+        context, main = program.loaded[pool]
+        invoke(context, main, [buffer], [size, tasks, *dispatch.constants])

@@ -115,9 +115,9 @@ def _linear_backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
 
 
 def _linear_jvp(ctx: Any, along_x: Any, along_weight: Any, along_bias: Any, *_: Any) -> Any:
-    x, weight, *_ = saved = _primals(ctx)
+    x, weight, bias, output = _primals(ctx)
     along = _OPS.linear(along_x, weight, along_bias) + _OPS.linear(x, along_weight)
-    return _through_activation(ctx.activation, along, *saved)
+    return _through_activation(ctx.activation, along, x, weight, bias, output)
 
 
 def _grouped_backward(ctx: Any, grad: Any) -> tuple[Any, ...]:

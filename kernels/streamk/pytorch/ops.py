@@ -13,6 +13,7 @@ from wavec.kernels.streamk.launch import check_out_shape, run_gemm
 from wavec.kernels.streamk.plan import plan_gemm
 from wavec.kernels.streamk.pytorch import batching, gradients
 from wavec.kernels.streamk.pytorch.encoding import decode_config, find_epilogue
+from wavec.kernels.streamk.storage import with_storage
 from wavec.pytorch.autograd import Derivative
 from wavec.pytorch.library import define_op
 from wavec.pytorch.staging import Fresh, KernelCall, Size
@@ -45,6 +46,7 @@ def _stage(request: _Request, target: Target, units: int, config: GemmConfig | N
     gemm = request.operation.check(*request.options, *request.things)
     result = Array(0, gemm.shape, row_major(gemm.shape), gemm.dtype, "cpu", True, Fresh(gemm.shape, result=0))
     problem, form, (a, b, c), more = arrange(gemm, result)
+    form = with_storage(form, a, b, c)
     if any(isinstance(extent, Size) for extent in (*a.shape, *b.shape)):
         form = form._replace(exact=False)
     plan = plan_gemm(problem, target, units, config or GemmConfig(), form)
