@@ -480,7 +480,7 @@ def literal_too_large(a, m):
     return wv.read(a[m]) * 1e6  # here
 
 
-@mistake("not a wavec dtype")
+@mistake("is not a .*wavec dtype")
 def numpy_dtype(x):
     wv.cast(x, np.float16)  # here
 

@@ -87,7 +87,7 @@ class Captures:
             self._probe(functools.partial(_cell, cell))
         self._visit((function.__defaults__, function.__kwdefaults__))
 
-    def _visit(self, thing: object) -> None:
+    def _visit(self, thing: Any) -> None:
         if isinstance(thing, _PLAIN) or id(thing) in self._seen:
             return
         self._seen[id(thing)] = thing

@@ -31,7 +31,8 @@ def _leaves(path: str, thing: object, depth: int = 0) -> Iterator[tuple[str, obj
     elif isinstance(thing, list | deque):
         parts = [(f"{path}[{place}]", part) for place, part in enumerate(thing)]
         yield path, type(thing)
-        yield f"{path}[-1]", thing[-1] if thing and isinstance(thing[-1], Scoped) else None  # appending rebinds it
+        # Appending a traced value rebinds the last item.
+        parts.append((f"{path}[-1]", thing[-1] if thing and isinstance(thing[-1], Scoped) else None))
     elif isinstance(thing, dict):
         parts = [(f"{path}[{key!r}]", part) for key, part in thing.items()]
         yield path, type(thing)

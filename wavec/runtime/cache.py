@@ -12,7 +12,8 @@ import platformdirs
 
 from wavec.runtime.files import read_archive, write_archive
 
-_COMPILER_PARTS = ("*.py", "layout/*.py", "ir/*.py", "targets/*.py", "passes/*.py", "codegen/*.py", "runtime/build.py")
+_COMPILER_FOLDERS = ("layout", "ir", "targets", "passes", "codegen")
+_COMPILER_PARTS = ("*.py", "runtime/build.py", *(f"{folder}/**/*.py" for folder in _COMPILER_FOLDERS))
 
 
 def cache_directory() -> Path:

@@ -58,11 +58,11 @@ def _unit_axis(parameter: Parameter, geometry: Geometry, on_gpu: bool) -> int | 
     shape, strides, last = geometry.shape, geometry.strides, len(geometry.shape) - 1
     units = [axis for axis, extent in enumerate(shape) if strides[axis] == 1 and extent > 1]
     if parameter.layout is not None:
-        return (units or [axis for axis, stride in enumerate(strides) if stride == 1] or [None])[-1]
+        return max(units or [axis for axis, stride in enumerate(strides) if stride == 1], default=None)
     # A GPU loads a packed column widely only if it knows it for one.
     if shape and (0 in shape or (not on_gpu and is_packed(shape, strides))):
         return last
-    return (units or [axis for axis, extent in enumerate(shape) if extent == 1] or [None])[-1]
+    return max(units or [axis for axis, extent in enumerate(shape) if extent == 1], default=None)
 
 
 def _is_aligned(

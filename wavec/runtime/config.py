@@ -16,7 +16,7 @@ def symbol_values(values: Mapping[Any, int]) -> dict[str, int]:
     """Checked values by name. A key is a symbol or its name."""
     if not isinstance(values, Mapping):
         raise TypeError(f"expected a dict from symbols to ints, got {values!r}")
-    named = {}
+    named: dict[str, int] = {}
     for key, value in values.items():
         name = key.term if isinstance(key, Expression) else key
         if not isinstance(name, str):
@@ -30,7 +30,7 @@ def symbol_values(values: Mapping[Any, int]) -> dict[str, int]:
 
 
 def check_waves(waves: object) -> None:
-    parts = waves if isinstance(waves, tuple) and len(waves) == 2 else (waves, 1)
+    parts: tuple[Any, ...] = waves if isinstance(waves, tuple) and len(waves) == 2 else (waves, 1)
     if waves is not None and not (
         all(type(part) is int and part > 0 for part in parts) and parts[0] * parts[1] <= _MAX_WAVES
     ):

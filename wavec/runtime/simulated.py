@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def _host_array(buffer: Buffer) -> np.ndarray[Any, Any]:
     """The binding's bytes in place, typed if they belong to one argument so that faults can name the element."""
     size = buffer.high - buffer.low
-    raw = np.frombuffer((ctypes.c_char * size).from_address(buffer.low) if size else bytearray(), np.uint8)
+    raw = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(buffer.low)) if size else np.empty(0, np.uint8)
     dtypes = {array.dtype for array in buffer.arrays.values()}
     typed = raw.view(dtypes.pop().numpy) if len(dtypes) == 1 else raw
     typed.flags.writeable = buffer.written
@@ -52,7 +52,7 @@ class Simulation:
             simulator.Pointer(_host_array(each), " and ".join(each.arrays), each.low - each.base)
             for each in dispatch.buffers
         ]
-        arguments = [*pointers, *map(np.uint32, dispatch.constants)]
+        arguments: list[Any] = [*pointers, *map(np.uint32, dispatch.constants)]
         assembly, grid = dispatch.program.file("asm").decode(), (dispatch.workgroups, 1, 1)
         self.reports.append(
             simulator.launch(assembly, grid, arguments, seed=self.seed, resident=self.resident, progress=self.progress)
