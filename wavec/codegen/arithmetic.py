@@ -27,9 +27,9 @@ def _long_division(mlir: Mlir, dividend: Ssa, divisor: Ssa) -> Ssa:
     def turn(_: Ssa, state: list[Ssa]) -> list[Ssa]:
         bits, rest = state
         rest = mlir.binary("ori", mlir.binary("shli", rest, 1), mlir.binary("shrui", bits, 63))
-        fits = mlir.compare("uge", rest, divisor)
-        bits = mlir.binary("ori", mlir.binary("shli", bits, 1), mlir.resize(fits, "i64"))
-        return [bits, mlir.select(fits, mlir.binary("subi", rest, divisor), rest)]
+        less = mlir.binary("subi", rest, divisor)
+        fits = mlir.compare("sge", less, 0)
+        return [mlir.binary("ori", mlir.binary("shli", bits, 1), mlir.resize(fits, "i64")), mlir.select(fits, less, rest)]
 
     return mlir.loop(0, mlir.constant(64, "i32"), [dividend, mlir.constant(0, "i64")], turn)[0]
 
@@ -39,11 +39,13 @@ def divide_unsigned(mlir: Mlir, dividend: Ssa, divisor: Ssa, native: bool) -> Ss
     if native or element_of(dividend) != "i64" or width_of(dividend):
         return mlir.binary("divui", dividend, divisor)
     small = mlir.compare("eq", mlir.binary("shrui", mlir.binary("ori", dividend, divisor), 32), 0)
-    return mlir.branch(
-        small,
-        lambda: [mlir.resize(mlir.binary("divui", mlir.resize(dividend, "i32"), mlir.resize(divisor, "i32")), "i64")],
-        lambda: [_long_division(mlir, dividend, divisor)],
-    )[0]
+
+    def short() -> list[Ssa]:
+        return [mlir.resize(mlir.binary("divui", mlir.resize(dividend, "i32"), mlir.resize(divisor, "i32")), "i64")]
+
+    return mlir.once(
+        ("divide", dividend, divisor), lambda: mlir.branch(small, short, lambda: [_long_division(mlir, dividend, divisor)])[0]
+    )
 
 
 def _divide(mlir: Mlir, operator: str, left: Ssa, right: Ssa, dtype: DType, known: int | None, native: bool) -> Ssa:

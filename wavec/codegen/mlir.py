@@ -15,6 +15,8 @@ _INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ug
 _FLOAT_PREDICATES = {"oeq": 1, "olt": 4, "ole": 5, "une": 13, "uno": 14}
 _FLOAT_FORMATS = {"f16": "e", "f32": "f", "f64": "d"}
 _PURE = ("arith.", "vector.", "llvm.bitcast", "llvm.getelementptr", "llvm.inttoptr")
+# What is worth unrolling is unrolled already, and more only costs registers and compile time.
+_NOT_UNROLLED = "#llvm.loop_annotation<unroll = <disable = true>>"
 _DYNAMIC = -(2**31)
 
 
@@ -64,14 +66,18 @@ class Mlir:
 
     def op(self, name: str, *operands: Ssa, to: Any = None, **attributes: Any) -> Ssa:
         """An op with one result, of type `to` or else of its first operand's type."""
-        # Unrolled code repeats much of its arithmetic, and every op that is not emitted saves time in each pass.
-        key = (name, operands, to, *attributes.values()) if operands and name.startswith(_PURE) else None
-        if key is not None and (known := self._computed.get(key)) is not None:
-            return known
-        result = self.create(name, operands, [operands[0].type if to is None else to], **attributes).results[0]
-        if key is not None:
-            self._computed[key] = result
-        return result
+
+        def build() -> Ssa:
+            return self.create(name, operands, [operands[0].type if to is None else to], **attributes).results[0]
+
+        return self.once((name, operands, to, *attributes.values()), build) if operands and name.startswith(_PURE) else build()
+
+    def once(self, key: object, build: Callable[[], Ssa]) -> Ssa:
+        """Reuses a pure value that is still in scope. Unrolled code repeats much, and each op costs compile time."""
+        known = self._computed.get(key)
+        if known is None:
+            known = self._computed[key] = build()
+        return known
 
     def effect(self, name: str, *operands: Ssa, **attributes: Any) -> None:
         self.create(name, operands, [], **attributes)
@@ -215,7 +221,7 @@ class Mlir:
         self, start: Number, stop: Ssa, initial: Sequence[Ssa], body: Callable[[Ssa, list[Ssa]], Sequence[Ssa]]
     ) -> list[Ssa]:
         kinds = [value.type for value in initial]
-        op = self.create("scf.for", [self.like(start, stop), stop, self.like(1, stop), *initial], kinds, regions=1)
+        op = self.create("scf.for", [self.like(start, stop), stop, self.like(1, stop), *initial], kinds, regions=1, loop_annotation=_NOT_UNROLLED)
         with self._block(op.regions[0], [stop.type, *kinds]) as arguments:
             self.effect("scf.yield", *body(arguments[0], arguments[1:]))
         return list(op.results)
