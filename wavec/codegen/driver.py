@@ -1,14 +1,14 @@
 """Runs the IREE compiler."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from iree.compiler.api import Output, Session
-from iree.compiler.api.ctypes_dl import PipelineType
 
+from wavec.codegen.code_object import as_variant, serialize, use_code_object
 from wavec.codegen.module import build_module
 from wavec.errors import CompilerError
 from wavec.ir.abi import Abi
@@ -56,31 +56,56 @@ def mlir_text(lowered: Lowered, target: Target, abi: Abi) -> str:
         return str(build_module(lowered, target, abi))
 
 
-def compile_module(lowered: Lowered, target: Target, abi: Abi, with_host: bool) -> dict[str, bytes]:
-    """The files for a kernel: `asm` and, on a GPU, `hsaco`, and with the host's part `vmfb`."""
+def _to_bytecode(invocation: Any) -> bytes | None:
+    if not invocation.execute():
+        return None
+    output = Output.open_membuffer()
+    invocation.output_vm_bytecode(output)
+    return bytes(output.map_memory())
+
+
+def _compile(
+    lowered: Lowered, target: Target, build: Callable[[Path], Any], run: Callable[[Any], Any]
+) -> tuple[Any, dict[str, bytes]]:
+    """What `run` gives for the module, which is false if it failed, and the code that IREE wrote on the way."""
     with tempfile.TemporaryDirectory(prefix="wavec-") as folder:
         dumps = [f"--iree-hal-dump-executable-{kind}-to={folder}" for kind in ("intermediates", "binaries")]
         with _session(*target_flags(target), *dumps) as (session, messages):
-            module = build_module(lowered, target, abi, with_host)
+            module = build(Path(folder))
             module.operation.verify()
-            invocation = session.invocation()
-            invocation.import_module(module.operation)
-            pipeline = (
-                PipelineType.IREE_COMPILER_PIPELINE_STD
-                if with_host
-                else PipelineType.IREE_COMPILER_PIPELINE_HAL_EXECUTABLE
-            )
-            if not invocation.execute(pipeline):
-                raise CompilerError(
-                    f"IREE could not compile `{lowered.kernel.name}` for {target.name}: {'; '.join(messages[:3])}"
-                )
-            files = {}
-            if with_host:
-                output = Output.open_membuffer()
-                invocation.output_vm_bytecode(output)
-                files["vmfb"] = bytes(output.map_memory())
-            invocation.close()
-        suffixes = {".rocmasm": "asm", ".s": "asm", ".hsaco": "hsaco"}
-        return files | {
-            suffixes[path.suffix]: path.read_bytes() for path in Path(folder).iterdir() if path.suffix in suffixes
+            with session.invocation() as invocation:
+                invocation.import_module(module.operation)
+                if not (result := run(invocation)):
+                    raise CompilerError(
+                        f"IREE could not compile `{lowered.kernel.name}` for {target.name}: {'; '.join(messages[:3])}"
+                    )
+        kinds = {".rocmasm": "asm", ".s": "asm", ".hsaco": "hsaco"}
+        return result, {
+            kinds[path.suffix]: path.read_bytes() for path in Path(folder).iterdir() if path.suffix in kinds
         }
+
+
+def compile_kernel(lowered: Lowered, target: Target, abi: Abi) -> dict[str, bytes]:
+    """`asm`, and for a GPU `hsaco` or for a CPU `vmfb`."""
+    if isinstance(target, Gpu):
+        return _compile(
+            lowered,
+            target,
+            lambda _: as_variant(build_module(lowered, target, abi, with_host=False), target),
+            serialize,
+        )[1]
+    vmfb, files = _compile(lowered, target, lambda _: build_module(lowered, target, abi), _to_bytecode)
+    return {**files, "vmfb": vmfb}
+
+
+def compile_host(lowered: Lowered, gpu: Gpu, abi: Abi, hsaco: bytes) -> bytes:
+    """The vmfb that dispatches a code object."""
+
+    def build(folder: Path) -> Any:
+        module, path = build_module(lowered, gpu, abi), folder / "kernel.co"
+        path.write_bytes(hsaco)
+        use_code_object(module, path, gpu, lowered.threads)
+        return module
+
+    vmfb: bytes = _compile(lowered, gpu, build, _to_bytecode)[0]
+    return vmfb

@@ -58,15 +58,21 @@ class Specialization:
 
         return mlir_text(self.lower(variant), self.target, abi_of(self.signature, variant))
 
-    def _compile(self, variant: Variant, with_host: bool) -> Mapping[str, bytes]:
+    def _compile(self, variant: Variant) -> Mapping[str, bytes]:
         lowered = self.lower(variant)
 
-        from wavec.codegen.driver import compile_module
+        from wavec.codegen.driver import compile_kernel
 
         notes = narrowed_loads(lowered.kernel, self.target) if isinstance(self.target, Gpu) else ()
         facts = {"threads": lowered.threads, "scratch_bytes": lowered.scratch_bytes, "notes": notes}
-        files = compile_module(lowered, self.target, abi_of(self.signature, variant), with_host)
+        files = compile_kernel(lowered, self.target, abi_of(self.signature, variant))
         return {**files, "facts": json.dumps(facts).encode()}
+
+    def _compile_host(self, variant: Variant, hsaco: bytes) -> Mapping[str, bytes]:
+        from wavec.codegen.driver import compile_host
+
+        assert isinstance(self.target, Gpu)
+        return {"vmfb": compile_host(self.lower(variant), self.target, abi_of(self.signature, variant), hsaco)}
 
     def _build(self, variant: Variant) -> Program:
         if self.target is INTERPRETER:
@@ -75,12 +81,13 @@ class Specialization:
         options = (self.config.waves, self.config.hand_off) if on_gpu else ()
         description = f"{self.target.name} {options} {variant}\n{show_kernel(self.kernel)}"
 
-        @functools.cache
-        def files(with_host: bool) -> dict[str, bytes]:
-            return cached(f"{with_host} {description}", lambda: self._compile(variant, with_host))
+        first = cached(description, lambda: self._compile(variant))
 
-        # The host's part takes as long to compile as a GPU kernel, and only a real GPU needs it.
-        first = files(not on_gpu)
+        @functools.cache
+        def host() -> dict[str, bytes]:
+            """The host's part takes as long to compile as a GPU kernel, and only a real GPU needs it."""
+            return cached(f"host {description}", lambda: self._compile_host(variant, first["hsaco"]))
+
         facts = json.loads(first["facts"])
         program = Program(
             variant,
@@ -88,7 +95,7 @@ class Specialization:
             facts["threads"],
             facts["scratch_bytes"],
             tuple(facts["notes"]),
-            lambda kind: first.get(kind) or files(True)[kind],
+            lambda kind: first.get(kind) or host()[kind],
         )
         for message in performance_warnings(program, self.target):
             _warn(f"`{self.kernel.name}` on {self.target.name}: {message}")

@@ -1,0 +1,76 @@
+"""The short way from a GPU kernel's function to its code object.
+
+IREE's full pipeline runs some 150 passes for tiling and bufferizing tensors, which take as long as LLVM does and find
+nothing to do here. So the function goes through only the passes that lower it, and IREE resumes where it serializes.
+"""
+
+import ctypes
+from pathlib import Path
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.api.ctypes_dl import _dylib
+
+from wavec.targets.model import Gpu
+
+_LOWERING = """hal.executable(hal.executable.variant(
+    iree-codegen-create-dispatch-config,
+    builtin.module(
+        iree-codegen-reconcile-translation-info,
+        func.func(iree-llvmgpu-vector-lowering, convert-scf-to-cf, canonicalize),
+        iree-convert-to-rocdl,
+        llvm.func(iree-rocdl-annotate-kernel-for-translation)),
+    iree-codegen-propagate-dispatch-config))"""
+_FORMAT = '"rocm", "rocm-hsaco-fb"'
+
+
+def _target(gpu: Gpu) -> str:
+    threads = gpu.lanes * gpu.max_waves
+    return f"""#hal.executable.target<{_FORMAT}, {{abi = "hip", ukernels = "none",
+        iree_codegen.target_info = #iree_gpu.target<arch = "{gpu.name}", features = "", wgp = <
+            compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8, subgroup = shuffle|arithmetic,
+            subgroup_size_choices = [{gpu.lanes}], max_workgroup_sizes = [{threads}, {threads}, {threads}],
+            max_thread_count_per_workgroup = {threads}, max_workgroup_memory_bytes = {gpu.scratch_bytes},
+            max_workgroup_counts = [2147483647, 2147483647, 2147483647]>>}}>"""
+
+
+def _source_parts(module: Any) -> tuple[Any, Any, Any]:
+    """A module's executable source, with its export and the inner module that holds the function."""
+    source = module.body.operations[0]
+    export, inner, _ = source.regions[0].blocks[0].operations
+    return source, export, inner
+
+
+def as_variant(module: Any, gpu: Gpu) -> Any:
+    """Moves an executable source into the form that IREE gives it once it has chosen a target."""
+    source, export, inner = _source_parts(module)
+    result = ir.Module.parse(
+        f"""util.global private @device = #hal.device.target<"hip", [{_target(gpu)}]> : !hal.device
+        hal.executable public @{source.attributes["sym_name"].value} {{
+            hal.executable.variant public @code target({_target(gpu)}) {{}}
+        }}"""
+    )
+    block = result.body.operations[1].regions[0].blocks[0].operations[0].regions[0].blocks[0]
+    for part in (export, inner):
+        part.detach_from_parent()
+        ir.InsertionPoint.at_block_begin(block).insert(part)
+    return result
+
+
+def serialize(invocation: Any) -> bool:
+    """The phases are part of IREE's C API, which its Python bindings leave out."""
+    handle = ctypes.c_void_p(invocation._inv_p)
+    _dylib.ireeCompilerInvocationSetCompileFromPhase(handle, b"executable-targets")
+    _dylib.ireeCompilerInvocationSetCompileToPhase(handle, b"hal")
+    return bool(invocation.execute_text_pass_pipeline("".join(_LOWERING.split())) and invocation.execute())
+
+
+def use_code_object(module: Any, path: Path, gpu: Gpu, threads: int) -> None:
+    """Replaces the function by its compiled code, so that a GPU runs exactly what the simulator checked."""
+    source, export, inner = _source_parts(module)
+    inner.erase()
+    quoted = ir.StringAttr.get(str(path))
+    objects = f"#hal.executable.objects<{{#hal.executable.target<{_FORMAT}> = [#hal.executable.object<{{path = {quoted}}}>]}}>"
+    source.attributes["objects"] = ir.Attribute.parse(objects)
+    export.attributes["workgroup_size"] = ir.Attribute.parse(f"[{threads} : index, 1 : index, 1 : index]")
+    export.attributes["subgroup_size"] = ir.Attribute.parse(f"{gpu.lanes} : index")
