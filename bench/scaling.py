@@ -79,13 +79,10 @@ def main() -> None:
         m, n, k = arguments.shape
         usual = Shape(m, n, k, dtype=arguments.dtype)
         print_machine("iree-base-compiler")
-        with same_threads() as threads:
+        with same_threads():
             right = print_table(_HEADER, measure(usual, arguments.rounds))
-            plan = plan_gemm(usual.problem, host(), threads, GemmConfig())
     except (ValueError, MemoryError) as error:
         parser.error(str(error))
-    bound = dataclasses.replace(plan, sharers=threads).workspace_bytes
-    print(f"With this tile, the workspace is at most {bound / 1024:,.0f} KiB at any size, and 0 if no tile is split.")
     sys.exit(not right)
 
 

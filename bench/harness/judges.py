@@ -58,8 +58,8 @@ class Timer:
                 sound.append((entry, launch))
                 continue
             yield entry
-            if entry.status == "wrong":
-                operands = Operands(shape, self.device)  # it may have written to its inputs
+            if not operands.intact():
+                operands = Operands(shape, self.device)
         rivals = [(entry, functools.partial(launch, operands.a, operands.b, operands.out)) for entry, launch in sound]
         makers = {**library_peers(operands), **iree_peers(operands, self.target)} if self.peers else {}
         for name, make in makers.items():

@@ -1,5 +1,6 @@
 """The data that every config and peer of one shape works on, and the check of a config's result."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -34,6 +35,7 @@ class Operands:
         self.a, self.b = placed(0, values[0]), placed(1, values[1])
         self._negated = (placed(0, -values[0]), self.b) if m <= n else (self.a, placed(1, -values[1]))
         self.out = poisoned((m, n), out_dtype, device=device).array
+        self._first_checksums = self._checksums()
 
     def mistake(self, launch: Launch) -> str | None:
         """What is wrong in two launches. The product changes sign, so nothing left over from the first can pass."""
@@ -44,7 +46,17 @@ class Operands:
                 result.check(sign * self._product)
             except AssertionError as error:
                 return f"on the {which} launch, {error}"
-        return None
+        return None if self.intact() else "it changed an input"
+
+    def intact(self) -> bool:
+        return self._checksums() == self._first_checksums
+
+    def _checksums(self) -> list[int]:
+        import torch
+
+        inputs = {id(matrix): matrix for matrix in (self.a, self.b, *self._negated)}.values()
+        stored = (matrix if matrix.is_contiguous() else matrix.T for matrix in inputs)
+        return [zlib.crc32(matrix.reshape(-1).view(torch.uint8).cpu().numpy()) for matrix in stored]
 
     def wait(self) -> None:
         if self.device != "cpu":

@@ -11,7 +11,7 @@ import matplotlib
 import matplotlib.style
 import numpy as np
 from matplotlib.collections import PolyCollection
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from wavec.bench.harness.ownership import Stint, stints
 from wavec.bench.harness.results import Results, ranking_seconds
@@ -34,6 +34,7 @@ _STYLE: dict[Any, Any] = {
     "figure.constrained_layout.use": True,
 }
 _BLUE, _ORANGE, _GREEN, _INK = "#0072b2", "#d55e00", "#009e73", "#222222"
+_SHADES = {False: ("#9ecae1", "#6baed6", "#4292c6"), True: ("#fdd0a2", "#fdae6b", "#fd8d3c")}
 _LINES = {"data-parallel": (_ORANGE, "o"), "hybrid": (_BLUE, "s"), "streamk": (_GREEN, "^")}
 _MOST_SHAPES, _MOST_CONFIGS, _MOST_TILES = 150, 100, 20_000  # past which a picture cannot be read
 _MOST_NUMBERED, _LEAST_TEETH, _NAME_WIDTH = 16, 4, 36
@@ -58,9 +59,12 @@ def _name(shape: Shape) -> str:
     return f"{_short(shape.name)}  {shape.sizes} {shape.dtype} {shape.layout}".strip()
 
 
-def _heading(figure: Figure, title: str, detail: str) -> None:
-    lines = textwrap.wrap(detail, int(figure.get_figwidth() * 12))
-    figure.suptitle("\n".join([title, *lines]), fontsize=10, linespacing=1.5)
+def _panel(size: tuple[float, float], title: str, detail: str) -> tuple[Figure, SubFigure]:
+    figure = Figure(size)
+    figure.suptitle(title, fontsize=11, weight="bold")
+    panel = figure.add_subfigure(figure.add_gridspec()[0])
+    panel.suptitle("\n".join(textwrap.fill(line, int(size[0] * 14)) for line in detail.splitlines()), fontsize=9)
+    return figure, panel
 
 
 def _part(shown: int, total: int, what: str) -> str:
@@ -73,8 +77,10 @@ def draw_configs(results: Results) -> Figure | None:
     shapes, labels = list(results.by_shape)[:_MOST_SHAPES], every[:_MOST_CONFIGS]
     if not labels:
         return None
-    figure = Figure((max(8, 4.6 + 0.38 * len(labels)), 2.9 + 0.3 * len(shapes)))
-    axes, shares = figure.subplots(), np.full((len(shapes), len(labels)), np.nan)
+    cut = _part(len(shapes), len(results.by_shape), "shapes") + _part(len(labels), len(every), "configs")
+    size = max(8, 4.6 + 0.38 * len(labels)), 2.9 + 0.3 * len(shapes)
+    figure, panel = _panel(size, "Each config's speed, as a share of the best", f"{basis(results)}.{cut}")
+    axes, shares = panel.subplots(), np.full((len(shapes), len(labels)), np.nan)
     for y, shape in enumerate(shapes):
         best = results.best(shape)
         for row in results.by_shape[shape]:
@@ -94,9 +100,7 @@ def draw_configs(results: Results) -> Figure | None:
     axes.invert_yaxis()
     axes.tick_params(length=0, labelsize=8)
     axes.spines[:].set_visible(False)
-    figure.colorbar(cells, pad=0.01, fraction=0.02, ticks=[0, 0.5, 1])
-    cut = _part(len(shapes), len(results.by_shape), "shapes") + _part(len(labels), len(every), "configs")
-    _heading(figure, "Each config's speed, as a share of the best on that shape", f"{basis(results)}.{cut}")
+    panel.colorbar(cells, pad=0.01, fraction=0.02, ticks=[0, 0.5, 1])
     return figure
 
 
@@ -105,8 +109,9 @@ def draw_peers(results: Results) -> Figure | None:
     best, default = peer_ratios(results), peer_ratios(results, DEFAULT)
     if not (shapes := list(best)[:_MOST_SHAPES]):
         return None
-    figure = Figure((9, 1.9 + 0.3 * len(shapes)))
-    axes, places = figure.subplots(), range(len(shapes))
+    detail = f"{basis(results)}.{_part(len(shapes), len(best), 'shapes')}"
+    figure, panel = _panel((9, 2 + 0.3 * len(shapes)), "Speed over the best peer's", detail)
+    axes, places = panel.subplots(), range(len(shapes))
     axes.barh(places, [best[shape] for shape in shapes], 0.62, color="#8fc1e0", label="best config")
     if default:
         axes.plot([default.get(shape, np.nan) for shape in shapes], places, "D", color=_INK, ms=4, label="default")
@@ -120,7 +125,6 @@ def draw_peers(results: Results) -> Figure | None:
     right.spines[:].set_visible(False)
     axes.grid(axis="x")
     figure.legend(loc="outside lower center", ncols=3)
-    _heading(figure, "Speed over the best peer's", f"{basis(results)}.{_part(len(shapes), len(best), 'shapes')}")
     return figure
 
 
@@ -144,8 +148,11 @@ def draw_sawtooth(results: Results) -> Figure | None:
                 choices.add((row.choice.tile, row.choice.workgroups))
     if len(shapes) < _LEAST_TEETH or len(curves) < 2:
         return None
-    figure, first = Figure((8.5, 4.4)), shapes[0]
-    axes = figure.subplots()
+    first, ((tile, workgroups), *others) = shapes[0], choices
+    configs = "each schedule's best config" if others else f"tile {by(tile)} on {workgroups} workgroups"
+    detail = f"{basis(results)}.\nN = {first.n}, K = {first.k}, {first.dtype} {first.layout}, {configs}."
+    figure, panel = _panel((8.5, 4.6), "Data-parallel against stream-K as M grows", detail)
+    axes = panel.subplots()
     for schedule in filter(curves.__contains__, SCHEDULES):
         colour, marker = _LINES[schedule]
         axes.plot(*zip(*curves[schedule].items(), strict=True), color=colour, marker=marker, ms=3.5, label=schedule)
@@ -153,10 +160,6 @@ def draw_sawtooth(results: Results) -> Figure | None:
     axes.set(xlabel="M", ylabel=unit, xlim=(0, None), ylim=(0, None))
     axes.grid(axis="y")
     axes.legend(loc="lower right")
-    (tile, workgroups), *others = choices
-    configs = "each schedule's best config" if others else f"tile {by(tile)} on {workgroups} workgroups"
-    detail = f"N = {first.n}, K = {first.k}, {first.dtype} {first.layout}, {configs}.  {basis(results)}."
-    _heading(figure, "Data-parallel against stream-K as M grows", detail)
     return figure
 
 
@@ -166,9 +169,12 @@ def _draw_stints(axes: Any, work: Sequence[Stint], steps: int, numbered: bool) -
         chosen = [stint for stint in work if (stint.stop - stint.start < steps) == split]
         spans = [(stint.begins, stint.begins + stint.stop - stint.start, stint.workgroup) for stint in chosen]
         boxes = [[(x0, y - half), (x1, y - half), (x1, y + half), (x0, y + half)] for x0, x1, y in spans]
-        faces = [colours(stint.tile % colours.N) for stint in chosen]
+        # Rows that are too thin for a hatch and a number show by their hue whether they are split.
+        faces = [colours(s.tile % colours.N) if numbered else _SHADES[split][s.tile % 3] for s in chosen]
         outline: dict[str, Any] = {"edgecolors": "#555555", "linewidths": 0.6 if numbered else 0}
-        axes.add_collection(PolyCollection(boxes, facecolors=faces, hatch="///" if split else None, **outline))
+        axes.add_collection(
+            PolyCollection(boxes, facecolors=faces, hatch="//" if split and numbered else None, **outline)
+        )
         for stint, (x0, x1, y) in zip(chosen, spans, strict=True) if numbered else ():
             if (x1 - x0) * 30 >= axes.get_xlim()[1]:
                 backing = {"facecolor": colours(stint.tile % colours.N), "linewidth": 0, "pad": 1}
@@ -181,32 +187,35 @@ def draw_ownership(shape: Shape, tile: Tile, workgroups: int) -> Figure | None:
     if max(tiles, workgroups) > _MOST_TILES:
         return None
     numbered, longest = workgroups <= _MOST_NUMBERED, -(-tiles // workgroups) * steps
-    figure = Figure((10, 1.8 + 0.36 * workgroups if numbered else 5))
-    for axes, schedule in zip(figure.subplots(1, len(SCHEDULES), sharey=True), SCHEDULES, strict=True):
+    key = "Each colour is a tile.\nA hatched" if numbered else "Each shade is a tile, whole if blue.\nAn orange"
+    detail = (
+        f"{shape.sizes} in {tiles} tiles of {by(tile)}, on {workgroups} workgroups. "
+        f"{key} tile is split, and the last of its workgroups to arrive adds up the parts."
+    )
+    size = 10, 1.9 + 0.36 * workgroups if numbered else 5.5
+    figure, panel = _panel(size, "Which workgroup owns which iterations", detail)
+    for axes, schedule in zip(panel.subplots(1, len(SCHEDULES), sharey=True), SCHEDULES, strict=True):
         work = list(stints(tiles, steps, Choice(tile, schedule, workgroups)))
         end = max(stint.begins + stint.stop - stint.start for stint in work)
         axes.set(xlim=(0, longest * 1.02), ylim=(workgroups - 0.5, -0.5), xlabel="K iterations done")
         _draw_stints(axes, work, steps, numbered)
-        axes.axvline(end, color=_ORANGE, linewidth=1.5)
+        axes.axvline(end, color=_INK, linewidth=1.5)
         axes.set_title(f"{schedule}: {end} iterations, {tiles * steps / (end * workgroups):.0%} busy", fontsize=9)
         axes.locator_params(integer=True, min_n_ticks=1)
-    figure.axes[0].set_ylabel("workgroup")
-    detail = (
-        f"{shape.sizes} in {tiles} tiles of {by(tile)}, on {workgroups} workgroups. "
-        "A colour is a tile. Hatched parts are added up by the last workgroup to finish one."
-    )
-    _heading(figure, "Which workgroup owns which iterations", detail)
+    panel.axes[0].set_ylabel("workgroup")
     return figure
 
 
 def _first_ownership(results: Results) -> Figure | None:
-    """For the first shape that can be drawn, with its best tile."""
-    for shape in results.by_shape:
-        if (best := results.best(shape)) and best.choice:
-            workgroups = results.units if best.choice.schedule == "data-parallel" else best.choice.workgroups
-            if figure := draw_ownership(shape, best.choice.tile, workgroups):
-                return figure
-    return None
+    """With its best tile, for the first shape on which the schedules differ, if there is one."""
+    cases = [
+        (shape, best.choice.tile, max(best.choice.workgroups, results.units))
+        for shape in results.by_shape
+        if (best := results.best(shape)) and best.choice
+    ]
+    cases.sort(key=lambda case: count_tiles(case[0].problem, case[1])[0] % case[2] == 0)
+    figures = (draw_ownership(*case) for case in cases)
+    return next(filter(None, figures), None)
 
 
 def plot_sawtooth(results: Results, folder: Path) -> list[Path]:

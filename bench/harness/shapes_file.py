@@ -67,6 +67,10 @@ def _size(name: str, text: str) -> int:
             f"{name} is {text!r}, whose separator may mark thousands or decimals. "
             f"Write digits only, such as {int(found[1] + found[2])}"
         )
+    if re.fullmatch(r"0\d\d", text):
+        raise ValueError(
+            f"{name} is {text!r}, which may be the end of a number that its comma split. Write digits only"
+        )
     if _GROUPED.fullmatch(text):
         return int(re.sub(r"\D", "", text))
     if found := _PLAIN.fullmatch(text):
@@ -75,7 +79,8 @@ def _size(name: str, text: str) -> int:
 
 
 def _shape(header: list[str], cells: list[str], layout: str, dtype: DType | str) -> Shape:
-    if any(cells[len(header) :]):
+    last_named = max(place for place, heading in enumerate(header) if heading)
+    if len(cells) > len(header) and any(cells[last_named + 1 :]):
         raise ValueError(
             f"the row has {len(cells)} cells, but the header has {len(header)}. Quote a cell that holds the separator"
         )

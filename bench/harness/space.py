@@ -79,6 +79,6 @@ class Space:
 
 def _counts(schedule: Schedule, units: int, on_gpu: bool) -> list[int | None]:
     """None leaves the count to the model."""
-    if on_gpu:
-        return [units, None] if schedule == "streamk" else [None] if schedule == "data-parallel" else [units]
-    return [units, units // 2 or 1] if schedule == "streamk" else [units, 1] if schedule == "data-parallel" else [units]
+    if schedule == "data-parallel":
+        return [None] if on_gpu else [None, units, 1]
+    return [units, None] if schedule == "streamk" else [units]

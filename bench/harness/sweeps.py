@@ -112,18 +112,19 @@ def sweep(
         if progress is not None:
             progress(number + share, len(listed), f"{listed[number]}: {activity}")
 
-    found: dict[tuple[Shape, bool, str], Result] = {}
+    found: dict[tuple[Shape, bool, str], Result | None] = {}
     interrupted = False
     with same_threads():
         units = units_of(model)
         try:
             for number, shape in enumerate(listed):
                 chosen = space.configs(shape, model, units) if isinstance(space, Space) else space
+                found |= dict.fromkeys((shape, False, label) for label in chosen)  # keeps them in the order given
                 for result in _judge_shape(judge, shape, chosen, model, units, functools.partial(step, number)):
                     found[shape, result.peer, result.label] = result
         except KeyboardInterrupt:
             interrupted = True
-    return Results(model.name, units, location is None, tuple(found.values()), interrupted)
+    return Results(model.name, units, location is None, tuple(filter(None, found.values())), interrupted)
 
 
 def tune(

@@ -11,6 +11,7 @@ from wavec.targets.model import Gpu
 
 # Rows, columns and bytes of K. The small ones go deeper, to keep enough loads in flight.
 _TILES = ((64, 64, 256), (16, 64, 256), (64, 16, 256), (128, 128, 128), (128, 256, 128), (256, 256, 128))
+_SMALL_ELEMENTS = 1 << 18  # up to which the first tile serves every shape, since another would gain next to nothing
 _SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
 _OPEN, _PLAIN = GemmConfig(), Form()
 
@@ -50,7 +51,9 @@ def gpu_options(
     if not config.schedule and not form.exact:
         # Tiles that differ in length are dealt out in turn, which mixes the long with the short.
         schedules = ("data-parallel" if isinstance(form.products, DepthGroups) else "hybrid",)
-    for tile in [config.tile] if config.tile else gpu_tiles(problem, form):
+    m, n, k = problem[:3]
+    small = form.copies * max(m * k, n * k, m * n) <= _SMALL_ELEMENTS
+    for tile in [config.tile] if config.tile else gpu_tiles(problem, form)[: 1 if small else None]:
         (tiles, steps), loop = count_tiles(problem, tile, form.copies), expected_loop(tile, problem.dtype, gpu)
         for schedule in schedules:
             counts = _counts(schedule, max(tiles, 1), steps, units, loop.occupancy)

@@ -38,7 +38,7 @@ class Constants:
     unit_bytes: float  # that one compute unit moves in a cycle
 
 
-FITTED = Constants(launch=2.46e-06, latency=1.65e-07, matrix_share=0.791, memory_share=0.755, unit_bytes=20.7)
+FITTED = Constants(launch=1.15e-06, latency=2.86e-07, matrix_share=0.759, memory_share=0.746, unit_bytes=21.1)
 # Seconds for one trip past the L2s. Assumed and not fitted: the measured kernels add up their parts in other ways.
 _HAND_OFF = 0.4e-6
 _ISSUE_CYCLES = 2  # that an instruction other than an MFMA keeps its SIMD from multiplying

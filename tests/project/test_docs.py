@@ -25,7 +25,9 @@ def test_example(example, tmp_path):
     assert done.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/running.md", "docs/from-wave.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tutorial.md", "docs/running.md", "docs/from-wave.md", "docs/tuning.md"]
+)
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
     assert blocks

@@ -1,0 +1,20 @@
+"""Draws the pictures in the docs. Neither depends on a timing."""
+
+import argparse
+from pathlib import Path
+
+from wavec.bench.harness.plots import plot_ownership, plot_sawtooth
+from wavec.bench.harness.sawtooth import sweep_sawtooth
+from wavec.bench.harness.shape import Shape
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder, shape = parser.parse_args().folder, Shape(640, 256, 512)
+    paths = plot_ownership(shape, (128, 128, 64), 4, folder) + plot_sawtooth(sweep_sawtooth(shape, "gfx942", 5), folder)
+    print(*paths, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
