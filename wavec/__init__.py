@@ -19,27 +19,31 @@ from wavec.dtypes import (
     u8,
 )
 from wavec.errors import ConfigError, KernelError, LayoutError, TraceError
-from wavec.lang.constraints import Grid, Tile
-from wavec.lang.control import iterate, otherwise, range as range, repeat_while, when
-from wavec.lang.functions import broadcast, cast, cdiv, max as max, min as min, mma, bitcast, unmasked
-from wavec.lang.indices import iota, tile, tiles, workgroup
-from wavec.lang.memory import Memory
+from wavec.expressions import symbols
 from wavec.lang.access import arrive, atomic, read, write
 from wavec.lang.choice import select
+from wavec.lang.constraints import Grid, Tile
+from wavec.lang.control import iterate, otherwise, repeat_while, when
+from wavec.lang.control import range as range
 from wavec.lang.debugging import print as print
-from wavec.lang.mathematics import ceil, cos, erf, exp, floor, log, round as round, sigmoid, sin, sqrt, tanh
+from wavec.lang.functions import bitcast, broadcast, cast, cdiv, mma, unmasked
+from wavec.lang.functions import max as max
+from wavec.lang.functions import min as min
+from wavec.lang.indices import iota, tile, tiles, workgroup
+from wavec.lang.mathematics import ceil, cos, erf, exp, floor, log, sigmoid, sin, sqrt, tanh
+from wavec.lang.mathematics import round as round
+from wavec.lang.memory import Memory
 from wavec.lang.reduction import reduce
-from wavec.lang.scratch import scratch
-from wavec.runtime.interpreted import interpret
-from wavec.runtime.views import view
 from wavec.lang.register import Register
+from wavec.lang.scratch import scratch
 from wavec.layout.memory import MemoryLayout
 from wavec.runtime.artifact import load
 from wavec.runtime.config import Config
+from wavec.runtime.interpreted import interpret
 from wavec.runtime.kernel import Kernel, kernel
 from wavec.runtime.report import PerformanceWarning
 from wavec.runtime.simulated import simulate
-from wavec.expressions import symbols
+from wavec.runtime.views import view
 
 # `from wavec import *` leaves out min, max, print, range and round, which would hide Python's own.
 __all__ = [
@@ -68,18 +72,18 @@ __all__ = [
     "cos",
     "erf",
     "exp",
-    "f16",
-    "f32",
-    "f64",
     "f8e4m3fn",
     "f8e4m3fnuz",
     "f8e5m2",
     "f8e5m2fnuz",
+    "f16",
+    "f32",
+    "f64",
     "floor",
+    "i8",
     "i16",
     "i32",
     "i64",
-    "i8",
     "interpret",
     "iota",
     "iterate",

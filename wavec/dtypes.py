@@ -132,8 +132,9 @@ def _struct(fields: tuple[Field, ...], size: int) -> Struct:
 
 def _from_structured(dtype: np.dtype[Any]) -> Struct:
     fields = []
+    described: Any = dtype.fields
     for name in dtype.names or ():
-        kind, offset = (dtype.fields or {})[name][:2]
+        kind, offset = described[name][:2]
         if kind not in _BY_NUMPY:
             raise TypeError(f"the field {name!r} has type {kind}, but a struct's fields must be primitive")
         fields.append(Field(name, _BY_NUMPY[kind], offset))
@@ -144,7 +145,7 @@ def _from_structured(dtype: np.dtype[Any]) -> Struct:
 
 
 def struct(layout: np.dtype[Any] | None = None, /, **fields: DType) -> Struct:
-    """A struct type: `struct(value=f64, index=i32)`, padded as in C, or `struct(dtype)` for a NumPy structured dtype."""
+    """A struct type: `struct(value=f64, index=i32)`, padded as in C, or `struct(dtype)` from NumPy's."""
     if layout is not None and (fields or not isinstance(layout, np.dtype)):
         raise TypeError("struct takes either fields, as in struct(value=f64, index=i32), or a NumPy structured dtype")
     described = [(name, as_dtype(dtype).numpy) for name, dtype in fields.items()]

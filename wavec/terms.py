@@ -1,6 +1,5 @@
 """Integer expressions over symbols: small, frozen, and cheap enough to evaluate at launch."""
 
-import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -63,7 +62,10 @@ def combine(name: str, left: Term, right: Term) -> Term:
 
 
 def product(factors: Iterable[Term]) -> Term:
-    return functools.reduce(functools.partial(combine, "mul"), factors, 1)
+    result: Term = 1
+    for factor in factors:
+        result = combine("mul", result, factor)
+    return result
 
 
 def evaluate(term: Term, values: Mapping[str, int]) -> int:

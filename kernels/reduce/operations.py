@@ -68,13 +68,19 @@ class Operation:
     def state(self) -> Any:
         """The fields are the results, in order."""
         fields = {"value": self.dtype, "index": wv.i32} if self.indexed else {"value": self.dtype}
-        return wv.struct(**{f"{name}{place}": dtype for place in range(len(self.parts)) for name, dtype in fields.items()})
+        return wv.struct(
+            **{f"{name}{place}": dtype for place in range(len(self.parts)) for name, dtype in fields.items()}
+        )
 
     def lift(self, values: list[Any], index: Any) -> Any:
         return self.state(*(field for value in values for field in (value, index)[: 1 + self.indexed]))
 
     def identity(self) -> Any:
-        limits = (-math.inf, math.inf) if self.dtype.is_float else (np.iinfo(self.dtype.numpy).min, np.iinfo(self.dtype.numpy).max)
+        limits = (
+            (-math.inf, math.inf)
+            if self.dtype.is_float
+            else (np.iinfo(self.dtype.numpy).min, np.iinfo(self.dtype.numpy).max)
+        )
         return self.lift([part.identity(*limits) for part in self.parts], _NO_INDEX)
 
     def combine(self, left: Any, right: Any) -> Any:

@@ -61,7 +61,9 @@ def reduce(x: Any, op: str) -> Any:
     x = x.resolve_neg() if is_tensor(x) else x
     array = describe("x", x)
     if array.dtype not in _DTYPES or (op in BITWISE and array.dtype.is_float):
-        raise TypeError(f"`x` has dtype {array.dtype}, but {op} takes {', '.join(map(str, _DTYPES[2 * (op in BITWISE) :]))}")
+        raise TypeError(
+            f"`x` has dtype {array.dtype}, but {op} takes {', '.join(map(str, _DTYPES[2 * (op in BITWISE) :]))}"
+        )
     if not array.shape:
         raise ValueError("`x` has no dimension to reduce")
     *leading, columns = array.shape

@@ -12,7 +12,9 @@ G, N = wv.symbols("G N")
 
 
 @wv.kernel(Tile(N, 64), Grid(G))
-def accumulate(x: Memory[G, N, i32], sums: Memory[N, f32], wide: Memory[N, f64], lows: Memory[N, i32], bits: Memory[N, i64]):
+def accumulate(
+    x: Memory[G, N, i32], sums: Memory[N, f32], wide: Memory[N, f64], lows: Memory[N, i32], bits: Memory[N, i64]
+):
     for n in wv.iterate(N):
         tile = wv.read(x[wv.workgroup(), n])
         wv.atomic("add", sums[n], wv.cast(tile, f32))

@@ -39,7 +39,22 @@ def tabulate(dtype):
 @pytest.mark.parametrize("dtype", [wv.f32, wv.f64, wv.f16], ids=str)
 def test_within_four_units_in_the_last_place(anywhere, dtype):
     rng, info = np.random.default_rng(0), np.finfo(dtype.numpy)
-    sizes = [*rng.uniform(0, 7, 300), *2 ** rng.uniform(-20, 15, 200), 0, 0.5, 1, 1.5, 2.5, 20, 88, 89, 103, 709, 710, 745]
+    sizes = [
+        *rng.uniform(0, 7, 300),
+        *2 ** rng.uniform(-20, 15, 200),
+        0,
+        0.5,
+        1,
+        1.5,
+        2.5,
+        20,
+        88,
+        89,
+        103,
+        709,
+        710,
+        745,
+    ]
     sizes += [math.pi / 2, math.pi, info.tiny, info.smallest_subnormal, math.inf, math.nan]
     x = np.array([*sizes, *(-size for size in sizes)], dtype.numpy)
     out = np.empty((len(REFERENCES), len(x)), dtype.numpy)
@@ -49,4 +64,6 @@ def test_within_four_units_in_the_last_place(anywhere, dtype):
             expected = reference(x.astype(np.float64)).astype(dtype.numpy)
             # exp(-x) overflows while the sigmoid is still subnormal.
             slack = float(info.tiny if name == "sigmoid" else info.smallest_subnormal)
-            np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=4 * float(info.eps), atol=slack, err_msg=name)
+            np.testing.assert_allclose(
+                actual.astype(float), expected.astype(float), rtol=4 * float(info.eps), atol=slack, err_msg=name
+            )

@@ -16,7 +16,7 @@ SEEDS = range(*map(int, os.environ.get("WAVEC_TEST_SEEDS", "0:10").split(":")))
 
 
 class Writer:
-    """Makes its random choices while the kernel is traced. Values are integers, so that every order gives one result."""
+    """Makes its random choices while the kernel is traced. Values are integers, so every order gives one result."""
 
     def __init__(self, rng, x, y, a, b, out):
         self.rng, self.x, self.y, self.a, self.b, self.out = rng, x, y, a, b, out
@@ -95,7 +95,13 @@ class Writer:
 
 def random_kernel(seed, dtype):
     @wv.kernel(Tile(M, BM), Tile(N, BN), Tile(K, BK), Grid(M, N))
-    def generated(x: Memory[M, N, i32], y: Memory[N, M, i32], a: Memory[M, K, dtype], b: Memory[K, N, dtype], out: Memory[M, N, i32]):
+    def generated(
+        x: Memory[M, N, i32],
+        y: Memory[N, M, i32],
+        a: Memory[M, K, dtype],
+        b: Memory[K, N, dtype],
+        out: Memory[M, N, i32],
+    ):
         writer = Writer(random.Random(seed), x, y, a, b, out)
         writer.block(2)
         writer.block(1)

@@ -12,7 +12,9 @@ Best = wv.struct(value=f32, index=i32)
 
 
 def better(first, second):
-    return wv.select((first.value > second.value) | ((first.value == second.value) & (first.index < second.index)), first, second)
+    return wv.select(
+        (first.value > second.value) | ((first.value == second.value) & (first.index < second.index)), first, second
+    )
 
 
 @wv.kernel(Tile(M, BM), Tile(N, BN), Grid(1))
@@ -27,7 +29,11 @@ def folds(x: Memory[M, N, i32], rows: Memory[M, i32], columns: Memory[N, i32], w
 @pytest.mark.parametrize(("tile", "waves"), [((8, 1024), 4), ((48, 100), 3), ((7, 5), 1)])
 def test_folds_across_registers_lanes_and_waves_skip_the_padding(anywhere, tile, waves):
     values = -np.random.default_rng(0).integers(1, 1000, (tile[0] - 1, tile[1] - 3), dtype=np.int32)
-    outs = poisoned(values.shape[:1], i32, Placement(strides=(2,))), poisoned(values.shape[1:], i32), poisoned((2,), i64)
+    outs = (
+        poisoned(values.shape[:1], i32, Placement(strides=(2,))),
+        poisoned(values.shape[1:], i32),
+        poisoned((2,), i64),
+    )
     config = Config({BM: tile[0], BN: tile[1]}, waves=waves)
     folds(place(values, Placement(padding=2)).array, *(out.array for out in outs), config=config)
     outs[0].check(values.max(1))

@@ -39,7 +39,11 @@ def reverse(x: Memory[N, Entry], values: Memory[N, f64], indices: Memory[N, i32]
 
 
 def test_whole_elements_and_fields_pass_through_scratch(anywhere):
-    x, values, indices = entries(), poisoned((200,), f64, Placement(strides=(2,))), poisoned((200,), i32, Placement(offset=1))
+    x, values, indices = (
+        entries(),
+        poisoned((200,), f64, Placement(strides=(2,))),
+        poisoned((200,), i32, Placement(offset=1)),
+    )
     reverse(x, values.array, indices.array)
     values.check(x["value"][::-1])
     indices.check(x["index"][::-1] + x["index"][-1])
@@ -138,7 +142,9 @@ def test_scratch_past_the_lds_is_refused():
 
 
 OPERATORS = ["add", "sub", "mul", "shl", "shr", "and", "or", "xor", "floordiv", "mod", "min", "max"]
-TREES = st.recursive(st.integers(-9, 12) | st.just("t"), lambda inner: st.tuples(st.sampled_from(OPERATORS), inner, inner), max_leaves=6)
+TREES = st.recursive(
+    st.integers(-9, 12) | st.just("t"), lambda inner: st.tuples(st.sampled_from(OPERATORS), inner, inner), max_leaves=6
+)
 
 
 @given(TREES)

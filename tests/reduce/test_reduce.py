@@ -11,7 +11,18 @@ from wavec.testing import Placement
 PARTS = {"minmax": ("min", "max"), "argmin": ("min", "argmin"), "argmax": ("max", "argmax")}
 PARTS["minmaxloc"] = PARTS["argmin"] + PARTS["argmax"]
 UFUNCS = {"sum": np.add, "prod": np.multiply, "and": np.bitwise_and, "or": np.bitwise_or}
-CASES = [("sum", "f4"), ("prod", "f8"), ("and", "i4"), ("or", "i8"), ("min", "i8"), ("max", "f8"), ("minmax", "f4"), ("argmin", "f4"), ("argmax", "i4"), ("minmaxloc", "f8")]
+CASES = [
+    ("sum", "f4"),
+    ("prod", "f8"),
+    ("and", "i4"),
+    ("or", "i8"),
+    ("min", "i8"),
+    ("max", "f8"),
+    ("minmax", "f4"),
+    ("argmin", "f4"),
+    ("argmax", "i4"),
+    ("minmaxloc", "f8"),
+]
 
 
 def data(op, dtype, shape):
@@ -59,7 +70,8 @@ def test_nan_and_infinity_behave_as_in_numpy(backend, op, dtype):
 
 
 @pytest.mark.parametrize(
-    ("shape", "placement"), [((300, 7), Placement(padding=2)), ((70, 1100), Placement(order="F")), ((20, 2000), Placement(offset=1))]
+    ("shape", "placement"),
+    [((300, 7), Placement(padding=2)), ((70, 1100), Placement(order="F")), ((20, 2000), Placement(offset=1))],
 )
 def test_short_strided_and_many_rows(backend, shape, placement):
     values = data("argmin", "f4", shape)

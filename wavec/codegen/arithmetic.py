@@ -29,7 +29,10 @@ def _long_division(mlir: Mlir, dividend: Ssa, divisor: Ssa) -> Ssa:
         rest = mlir.binary("ori", mlir.binary("shli", rest, 1), mlir.binary("shrui", bits, 63))
         less = mlir.binary("subi", rest, divisor)
         fits = mlir.compare("sge", less, 0)
-        return [mlir.binary("ori", mlir.binary("shli", bits, 1), mlir.resize(fits, "i64")), mlir.select(fits, less, rest)]
+        return [
+            mlir.binary("ori", mlir.binary("shli", bits, 1), mlir.resize(fits, "i64")),
+            mlir.select(fits, less, rest),
+        ]
 
     return mlir.loop(0, mlir.constant(64, "i32"), [dividend, mlir.constant(0, "i64")], turn)[0]
 
@@ -44,7 +47,8 @@ def divide_unsigned(mlir: Mlir, dividend: Ssa, divisor: Ssa, native: bool) -> Ss
         return [mlir.resize(mlir.binary("divui", mlir.resize(dividend, "i32"), mlir.resize(divisor, "i32")), "i64")]
 
     return mlir.once(
-        ("divide", dividend, divisor), lambda: mlir.branch(small, short, lambda: [_long_division(mlir, dividend, divisor)])[0]
+        ("divide", dividend, divisor),
+        lambda: mlir.branch(small, short, lambda: [_long_division(mlir, dividend, divisor)])[0],
     )
 
 

@@ -132,7 +132,9 @@ class Block:
 def open_windows(context: Context, sweep: Sweep) -> dict[Op, Window]:
     """Atomics need addresses, which buffer instructions do not give."""
     return {
-        op: PointerWindow(context, op.access) if isinstance(op, Write) and op.update else open_window(context, op.access)
+        op: PointerWindow(context, op.access)
+        if isinstance(op, Write) and op.update
+        else open_window(context, op.access)
         for op in sweep.body.ops
         if isinstance(op, Read | Write)
     }

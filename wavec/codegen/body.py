@@ -7,11 +7,11 @@ from wavec.codegen.arithmetic import compute
 from wavec.codegen.casts import constant, from_storage, register_type, storage_type, to_storage
 from wavec.codegen.context import Context, MemoryValue
 from wavec.codegen.copies import emit_await, emit_copy
+from wavec.codegen.fma import emit_fmas
 from wavec.codegen.fold import emit_fold
 from wavec.codegen.indexed import gather, scatter
-from wavec.codegen.mlir import Ssa
 from wavec.codegen.mfma import emit_mfmas
-from wavec.codegen.fma import emit_fmas
+from wavec.codegen.mlir import Ssa
 from wavec.codegen.sweep import emit_sweep
 from wavec.codegen.synchronize import emit_arrive, emit_atomic, emit_barrier
 from wavec.codegen.window import open_window
@@ -69,7 +69,9 @@ class BodyEmitter:
             return carried[0], [mlir.add(state[0], 1), *carried]
 
         if op.conditional:
-            results = mlir.branch(initial[0], lambda: mlir.repeat([start, *initial], conditional_turn)[1:], lambda: initial)
+            results = mlir.branch(
+                initial[0], lambda: mlir.repeat([start, *initial], conditional_turn)[1:], lambda: initial
+            )
         else:
             results = mlir.loop(start, context.scalars[op.stop], initial, turn)
         context.bind(op.results, results)
@@ -119,7 +121,10 @@ class BodyEmitter:
             case Gather():
                 return context.uniform(vectors.element(mlir, gather(context, op, self.single(op.index))))
             case Scatter():
-                mlir.branch(context.owns(Distribution(())), lambda: scatter(context, op, self.single(op.value), self.single(op.index)))
+                mlir.branch(
+                    context.owns(Distribution(())),
+                    lambda: scatter(context, op, self.single(op.value), self.single(op.index)),
+                )
             case Atomic():
                 return emit_atomic(context, op)
             case Arrive():

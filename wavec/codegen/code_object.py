@@ -69,8 +69,8 @@ def use_code_object(module: Any, path: Path, gpu: Gpu, threads: int) -> None:
     """Replaces the function by its compiled code, so that a GPU runs exactly what the simulator checked."""
     source, export, inner = _source_parts(module)
     inner.erase()
-    quoted = ir.StringAttr.get(str(path))
-    objects = f"#hal.executable.objects<{{#hal.executable.target<{_FORMAT}> = [#hal.executable.object<{{path = {quoted}}}>]}}>"
+    file = f"#hal.executable.object<{{path = {ir.StringAttr.get(str(path))}}}>"
+    objects = f"#hal.executable.objects<{{#hal.executable.target<{_FORMAT}> = [{file}]}}>"
     source.attributes["objects"] = ir.Attribute.parse(objects)
     export.attributes["workgroup_size"] = ir.Attribute.parse(f"[{threads} : index, 1 : index, 1 : index]")
     export.attributes["subgroup_size"] = ir.Attribute.parse(f"{gpu.lanes} : index")

@@ -55,13 +55,17 @@ def _erfc_tail(degree: int) -> list[float]:
 class _Functions:
     def __init__(self, mlir: Mlir, element: str) -> None:
         self.mlir, self.element, self.format = mlir, element, _FORMATS[element]
-        self.add, self.multiply, self.divide = (functools.partial(mlir.binary, name) for name in ("addf", "mulf", "divf"))
+        self.add, self.multiply, self.divide = (
+            functools.partial(mlir.binary, name) for name in ("addf", "mulf", "divf")
+        )
 
     def fma(self, first: Ssa, second: Ssa | float, third: Ssa | float) -> Ssa:
         return self.mlir.op("llvm.intr.fma", first, self.mlir.like(second, first), self.mlir.like(third, first))
 
     def polynomial(self, x: Ssa, coefficients: Sequence[float]) -> Ssa:
-        return functools.reduce(lambda total, each: self.fma(total, x, each), coefficients[-2::-1], self.mlir.like(coefficients[-1], x))
+        return functools.reduce(
+            lambda total, each: self.fma(total, x, each), coefficients[-2::-1], self.mlir.like(coefficients[-1], x)
+        )
 
     def at_most(self, x: Ssa, limit: float) -> Ssa:
         """NaN stays NaN."""
@@ -107,7 +111,9 @@ class _Functions:
         bits = mlir.convert("bitcast", mlir.select(tiny, self.multiply(x, 2.0**form.mantissa_bits), x), form.integer)
         floor = mlir.convert("bitcast", mlir.like(math.sqrt(0.5), x), form.integer)
         exponent = mlir.binary("shrsi", mlir.binary("subi", bits, floor), form.mantissa_bits)
-        near_one = mlir.convert("bitcast", mlir.binary("subi", bits, mlir.binary("shli", exponent, form.mantissa_bits)), self.element)
+        near_one = mlir.convert(
+            "bitcast", mlir.binary("subi", bits, mlir.binary("shli", exponent, form.mantissa_bits)), self.element
+        )
         whole = mlir.convert("sitofp", mlir.resize(exponent, "i32"), self.element)
         whole = mlir.select(tiny, self.add(whole, -float(form.mantissa_bits)), whole)
         # log(m) = 2 atanh((m - 1) / (m + 1))
@@ -115,7 +121,9 @@ class _Functions:
         series = self.polynomial(self.multiply(ratio, ratio), [2 / (2 * power + 1) for power in range(form.terms - 2)])
         high, low = _parts(_LN2, self.element, 2)
         result = self.fma(whole, high, self.fma(whole, low, self.multiply(ratio, series)))
-        special = mlir.select(mlir.compare("oeq", x, 0.0), -math.inf, mlir.select(mlir.compare("olt", x, 0.0), math.nan, x))
+        special = mlir.select(
+            mlir.compare("oeq", x, 0.0), -math.inf, mlir.select(mlir.compare("olt", x, 0.0), math.nan, x)
+        )
         return mlir.select(mlir.all_of(mlir.compare("olt", 0.0, x), mlir.compare("olt", x, math.inf)), result, special)
 
     def erf(self, x: Ssa) -> Ssa:
@@ -134,7 +142,9 @@ class _Functions:
         turns, rest = _Functions(mlir, "f64").reduce(mlir.convert("extf", x, "f64"), _HALF_PI, 3)
         turns, rest = mlir.add(mlir.resize(turns, "i32"), quarter_turns), mlir.convert("truncf", rest, self.element)
         square, count = self.multiply(rest, rest), self.format.terms // 2 + 3
-        sine, cosine = (self.polynomial(square, [(-1) ** n / math.factorial(2 * n + odd) for n in range(count)]) for odd in (1, 0))
+        sine, cosine = (
+            self.polynomial(square, [(-1) ** n / math.factorial(2 * n + odd) for n in range(count)]) for odd in (1, 0)
+        )
         odd, negative = (mlir.compare("ne", mlir.binary("andi", turns, bit), 0) for bit in (1, 2))
         result = mlir.select(odd, cosine, self.multiply(rest, sine))
         result = mlir.select(negative, mlir.op("arith.negf", result), result)

@@ -25,21 +25,33 @@ class _MicroKernel:
         self.rows, self.columns = op.free_dim(op.other), op.free_dim(op.vector)
         self.width = op.vector_distribution.width
         self.dots = op.vector_distribution.vector_dim == op.depth
-        self.blocks = {dim: block_size(each, dim) for each in (op.vector_distribution, op.other_distribution) for dim in each.dims}
+        self.blocks = {
+            dim: block_size(each, dim) for each in (op.vector_distribution, op.other_distribution) for dim in each.dims
+        }
         counts = {bound.dim: context.scalars[bound.count] for bound in op.bounds}
-        self.trips = trip_counts(context, op.vector_distribution, counts) | trip_counts(context, op.other_distribution, counts)
-        self.window = next((PointerWindow(context, each) for each in (op.vector, op.other) if isinstance(each, Access)), None)
+        self.trips = trip_counts(context, op.vector_distribution, counts) | trip_counts(
+            context, op.other_distribution, counts
+        )
+        self.window = next(
+            (PointerWindow(context, each) for each in (op.vector, op.other) if isinstance(each, Access)), None
+        )
 
     def loader(self, operand: Value | Access, position: Position, whole: bool) -> Loader:
         if isinstance(operand, Value):
             return ScratchView(self.context, operand, position).load
         window, mlir = self.window, self.context.mlir
         assert window is not None
-        return lambda shift, length: cast(mlir, window.load(position, shift, length, whole), operand.memory.dtype, self.dtype)
+        return lambda shift, length: cast(
+            mlir, window.load(position, shift, length, whole), operand.memory.dtype, self.dtype
+        )
 
     def fused(self, left: Ssa, right: Ssa, total: Ssa) -> Ssa:
         mlir = self.context.mlir
-        return mlir.op("llvm.intr.fma", left, right, total) if self.dtype.is_float else mlir.add(mlir.multiply(left, right), total)
+        return (
+            mlir.op("llvm.intr.fma", left, right, total)
+            if self.dtype.is_float
+            else mlir.add(mlir.multiply(left, right), total)
+        )
 
     def prefetch(self, position: Position) -> None:
         """Asks for what lies further along each row that a turn reads in place. A prefetch never faults."""
@@ -51,7 +63,9 @@ class _MicroKernel:
         for place in distribution.offsets(across):
             start = self.window.address(position, dict.fromkeys(access.dims, 0) | {across: place})
             for ahead in range(_PREFETCH_BYTES, _PREFETCH_BYTES + row_bytes, _LINE_BYTES):
-                mlir.intrinsic("llvm.prefetch", mlir.offset(start, ahead), *(mlir.constant(each, "i32") for each in _FOR_READING))
+                mlir.intrinsic(
+                    "llvm.prefetch", mlir.offset(start, ahead), *(mlir.constant(each, "i32") for each in _FOR_READING)
+                )
 
     def turn(self, position: Position, whole: bool, count: Ssa, carried: list[Ssa]) -> list[Ssa]:
         op, mlir = self.op, self.context.mlir
@@ -65,7 +79,9 @@ class _MicroKernel:
 
         @functools.cache
         def factor(row: int, depth: int) -> Ssa:
-            return vectors.splat(mlir, down({self.rows: row, op.depth: depth}, self.width if self.dots else 1), self.width)
+            return vectors.splat(
+                mlir, down({self.rows: row, op.depth: depth}, self.width if self.dots else 1), self.width
+            )
 
         @functools.cache
         def vector(column: int, depth: int) -> Ssa:
@@ -88,12 +104,16 @@ class _MicroKernel:
         position = {dim: mlir.multiply(count, self.blocks[dim]) for dim, count in counts.items()}
         home = ScratchView(self.context, op.accumulator, position)
         shifts = [{self.rows: row, self.columns: column} for row, column in op.distribution.fragments()]
-        sums = [constant(mlir, 0, self.dtype, self.width) if self.dots else home.load(shift, self.width) for shift in shifts]
+        sums = [
+            constant(mlir, 0, self.dtype, self.width) if self.dots else home.load(shift, self.width) for shift in shifts
+        ]
         split = self.trips[op.depth]
         if self.window is not None:
             whole = {dim: mlir.divide(self.window.remaining(dim), self.blocks[dim]) for dim in self.window.access.dims}
             (free,) = whole.keys() - {op.depth}
-            split = mlir.select(mlir.compare("ult", counts[free], whole[free]), mlir.binary("minui", split, whole[op.depth]), 0)
+            split = mlir.select(
+                mlir.compare("ult", counts[free], whole[free]), mlir.binary("minui", split, whole[op.depth]), 0
+            )
         sums = mlir.loop(0, split, sums, functools.partial(self.turn, position, True))
         if self.window is not None:
             sums = mlir.loop(split, self.trips[op.depth], sums, functools.partial(self.turn, position, False))

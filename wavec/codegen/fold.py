@@ -26,11 +26,15 @@ def _shuffled(context: Context, value: Ssa, bit: int) -> Ssa:
     words = mlir.resize(whole, "i32") if bits < 32 else mlir.reinterpret(whole, vector_of(width * bits // 32, "i32"))
     address = mlir.multiply(mlir.binary("xori", mlir.remainder(context.thread, 64), bit), 4)
     moved = [
-        vectors.splat(mlir, mlir.intrinsic("llvm.amdgcn.ds.bpermute", address, vectors.element(mlir, words, place), to="i32"), 1)
+        vectors.splat(
+            mlir, mlir.intrinsic("llvm.amdgcn.ds.bpermute", address, vectors.element(mlir, words, place), to="i32"), 1
+        )
         for place in range(width_of(words) or 1)
     ]
     joined = vectors.concatenate(mlir, moved)
-    return mlir.convert("bitcast", mlir.resize(joined, f"i{bits}") if bits < 32 else mlir.reinterpret(joined, whole.type), element)
+    return mlir.convert(
+        "bitcast", mlir.resize(joined, f"i{bits}") if bits < 32 else mlir.reinterpret(joined, whole.type), element
+    )
 
 
 class _Folder:
@@ -57,7 +61,9 @@ class _Folder:
         return self.combine(self.tree(states[:half]), self.tree(states[half:])) if half else states[0]
 
     def states(self, block: Block) -> dict[Point, State]:
-        return {point: [block.at(value, point) for value in self.op.body.yields] for point in self.distribution.fragments()}
+        return {
+            point: [block.at(value, point) for value in self.op.body.yields] for point in self.distribution.fragments()
+        }
 
     def finish(self, states: Mapping[Point, State]) -> list[State]:
         """One state for each fragment of the result."""
@@ -79,7 +85,10 @@ class _Folder:
             return [part for parts in zip(*self.finish(self.states(block)), strict=True) for part in parts]
 
         parts = in_either_form(context, op, fold)
-        context.bind(op.results, parts if op.results[0].is_tile else [context.uniform(vectors.element(context.mlir, p)) for p in parts])
+        context.bind(
+            op.results,
+            parts if op.results[0].is_tile else [context.uniform(vectors.element(context.mlir, p)) for p in parts],
+        )
 
     def on_cpu(self) -> None:
         """Each fragment keeps a running state while the loop over the folded dimension runs, innermost."""
@@ -94,12 +103,16 @@ class _Folder:
             return [part for point in points for part in self.combine(running[point], arriving[point])]
 
         def row(position: Position, inside: Ssa | None) -> list[Ssa]:
-            identities = [vectors.splat(mlir, context.scalars[value], self.distribution.width) for value in op.identities]
+            identities = [
+                vectors.splat(mlir, context.scalars[value], self.distribution.width) for value in op.identities
+            ]
             states = self.finish(unflatten(loops.innermost(op.dim, position, inside, identities * len(points), step)))
             for place, buffer in enumerate(op.into):
                 view = ScratchView(context, buffer, position)
                 for point, state in zip(self.kept.fragments(), states, strict=True):
-                    view.store(to_storage(mlir, state[place], buffer.dtype), dict(zip(self.kept.dims, point, strict=True)))
+                    view.store(
+                        to_storage(mlir, state[place], buffer.dtype), dict(zip(self.kept.dims, point, strict=True))
+                    )
             return [] if op.into else [vectors.element(mlir, part) for part in states[0]]
 
         loops = Loops(context, op, open_windows(context, op))

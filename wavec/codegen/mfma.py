@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 
 from wavec.codegen import vectors
+from wavec.codegen.block import groups_of
 from wavec.codegen.context import Context
 from wavec.codegen.mlir import Ssa, vector_of
 from wavec.codegen.scratch import ScratchView
-from wavec.codegen.block import groups_of
 from wavec.ir.core import Value
 from wavec.ir.lowered import Multiply
 from wavec.layout.distribution import Distribution

@@ -70,7 +70,11 @@ class Mlir:
         def build() -> Ssa:
             return self.create(name, operands, [operands[0].type if to is None else to], **attributes).results[0]
 
-        return self.once((name, operands, to, *attributes.values()), build) if operands and name.startswith(_PURE) else build()
+        return (
+            self.once((name, operands, to, *attributes.values()), build)
+            if operands and name.startswith(_PURE)
+            else build()
+        )
 
     def once(self, key: object, build: Callable[[], Ssa]) -> Ssa:
         """Reuses a pure value that is still in scope. Unrolled code repeats much, and each op costs compile time."""
@@ -221,7 +225,13 @@ class Mlir:
         self, start: Number, stop: Ssa, initial: Sequence[Ssa], body: Callable[[Ssa, list[Ssa]], Sequence[Ssa]]
     ) -> list[Ssa]:
         kinds = [value.type for value in initial]
-        op = self.create("scf.for", [self.like(start, stop), stop, self.like(1, stop), *initial], kinds, regions=1, loop_annotation=_NOT_UNROLLED)
+        op = self.create(
+            "scf.for",
+            [self.like(start, stop), stop, self.like(1, stop), *initial],
+            kinds,
+            regions=1,
+            loop_annotation=_NOT_UNROLLED,
+        )
         with self._block(op.regions[0], [stop.type, *kinds]) as arguments:
             self.effect("scf.yield", *body(arguments[0], arguments[1:]))
         return list(op.results)

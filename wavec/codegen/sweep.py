@@ -65,12 +65,19 @@ class Loops:
         return descend(dims, {}, None)
 
     def innermost(
-        self, dim: str, position: Position, inside: Ssa | None, carried: list[Ssa], body: Callable[[Block, list[Ssa]], list[Ssa]]
+        self,
+        dim: str,
+        position: Position,
+        inside: Ssa | None,
+        carried: list[Ssa],
+        body: Callable[[Block, list[Ssa]], list[Ssa]],
     ) -> list[Ssa]:
         mlir = self.context.mlir
 
         def turn(whole: bool) -> Callable[[Ssa, list[Ssa]], list[Ssa]]:
-            return lambda count, state: body(Block(self.context, self.sweep, self.windows, self._advance(position, dim, count), whole), state)
+            return lambda count, state: body(
+                Block(self.context, self.sweep, self.windows, self._advance(position, dim, count), whole), state
+            )
 
         if not self.windows:
             return mlir.loop(0, self.trips[dim], carried, turn(whole=True))
@@ -97,4 +104,6 @@ def emit_sweep(context: Context, sweep: Sweep) -> None:
         context.bind(sweep.results, context.mlir.branch(active, lambda: in_either_form(context, sweep, Block.emit)))
         return
     loops, (*outer, last) = Loops(context, sweep, open_windows(context, sweep)), sweep.distribution.dims
-    loops.around(outer, lambda position, inside: loops.innermost(last, position, inside, [], lambda block, _: block.emit()))
+    loops.around(
+        outer, lambda position, inside: loops.innermost(last, position, inside, [], lambda block, _: block.emit())
+    )

@@ -24,7 +24,9 @@ def atomic(context: Context, operator: str, pointer: Ssa, *operands: Ssa, kind: 
     scope = {"syncscope": '"agent"'} if context.on_gpu else {}
     both, reading = (f"{_ORDERINGS['monotonic' if relaxed else name]} : i64" for name in ("acq_rel", "acquire"))
     if operator == "load":
-        return mlir.op("llvm.load", pointer, to=kind, alignment=f"{int(kind[1:]) // 8} : i64", ordering=reading, **scope)
+        return mlir.op(
+            "llvm.load", pointer, to=kind, alignment=f"{int(kind[1:]) // 8} : i64", ordering=reading, **scope
+        )
     if operator == "compare_exchange":
         orderings = {"success_ordering": both, "failure_ordering": reading}
         pair = mlir.op("llvm.cmpxchg", pointer, *operands, to=f"!llvm.struct<({kind}, i1)>", **orderings, **scope)
@@ -92,7 +94,9 @@ def emit_atomic(context: Context, op: Atomic) -> Ssa:
     kind, operands = register_type(op.result.dtype), [context.scalars[value] for value in op.operands]
     if context.on_gpu and op.operator != "load":
         _fence(context, "release", "agent")
-    old = _once(context, op, kind, lambda pointer: atomic(context, op.operator, pointer, *operands, kind=kind, ordered=True))
+    old = _once(
+        context, op, kind, lambda pointer: atomic(context, op.operator, pointer, *operands, kind=kind, ordered=True)
+    )
     if context.on_gpu:
         _fence(context, "acquire", "agent")
     return old

@@ -12,7 +12,23 @@ from wavec.errors import CompilerError
 from wavec.ir.core import Kernel, Op, Region, Value
 from wavec.ir.lowered import Address, Allocate, Describe
 from wavec.ir.ops import (
-    Access, Argument, Arrive, Atomic, Compute, Constant, For, Gather, If, Iota, Mma, Print, Read, Reduce, Scatter, Workgroup, Write,
+    Access,
+    Argument,
+    Arrive,
+    Atomic,
+    Compute,
+    Constant,
+    For,
+    Gather,
+    If,
+    Iota,
+    Mma,
+    Print,
+    Read,
+    Reduce,
+    Scatter,
+    Workgroup,
+    Write,
 )
 from wavec.ir.semantics import Array, evaluate
 from wavec.ir.signature import offset_name
@@ -42,7 +58,9 @@ class _Workgroup:
     def along(self, value: Value, dims: Sequence[str]) -> Array:
         """The value laid out along these dimensions, and repeated along those that it lacks."""
         ordered = np.transpose(self.values[value], [value.dims.index(dim) for dim in dims if dim in value.dims])
-        return np.broadcast_to(ordered.reshape([self.sizes[dim] if dim in value.dims else 1 for dim in dims]), self.shape(dims))
+        return np.broadcast_to(
+            ordered.reshape([self.sizes[dim] if dim in value.dims else 1 for dim in dims]), self.shape(dims)
+        )
 
     def window(self, access: Access) -> tuple[Array, tuple[Any, ...]] | None:
         """The elements of an access that exist, in place, and which part of the tile they are."""
@@ -92,10 +110,14 @@ class _Workgroup:
         state = [self.along(value, dims) for value in op.operands]
         while (length := len(state[0])) > 1:
             half = length // 2
-            self.values.update(zip(op.combiner.arguments, [part[start:][:half] for start in (0, half) for part in state], strict=True))
+            self.values.update(
+                zip(op.combiner.arguments, [part[start:][:half] for start in (0, half) for part in state], strict=True)
+            )
             for inner in op.combiner.ops:
                 assert isinstance(inner, Compute)
-                self.values[inner.result] = evaluate(inner.operator, [self.values[v] for v in inner.operands], inner.result.dtype)
+                self.values[inner.result] = evaluate(
+                    inner.operator, [self.values[v] for v in inner.operands], inner.result.dtype
+                )
             merged = (np.broadcast_to(self.values[value], state[0][:half].shape) for value in op.combiner.yields)
             state = [np.concatenate([new, old[2 * half :]]) for new, old in zip(merged, state, strict=True)]
         return [part[0, ...] for part in state]
@@ -123,7 +145,9 @@ class _Workgroup:
             case Iota():
                 return np.arange(self.sizes[op.result.dims[0]], dtype=np.int32)
             case Compute():
-                return evaluate(op.operator, [self.along(value, op.result.dims) for value in op.operands], op.result.dtype)
+                return evaluate(
+                    op.operator, [self.along(value, op.result.dims) for value in op.operands], op.result.dtype
+                )
             case Describe():
                 extents, strides = (tuple(int(values[value]) for value in some) for some in (op.extents, op.strides))
                 return _Memory(int(values[op.address]), extents, strides)
@@ -143,13 +167,19 @@ class _Workgroup:
                 rows, columns = op.result.dims if op.result.dims[0] in op.left.dims else op.result.dims[::-1]
                 left = self.along(op.left, (rows, op.depth)).astype(op.result.dtype.numpy)
                 product = left @ self.along(op.right, (op.depth, columns)).astype(left.dtype)
-                return self.along(op.accumulator, op.result.dims) + (product if rows == op.result.dims[0] else product.T)
+                return self.along(op.accumulator, op.result.dims) + (
+                    product if rows == op.result.dims[0] else product.T
+                )
             case Print():
-                return print(f"{list(self.place)}", *(part if isinstance(part, str) else values[part] for part in op.parts))
+                return print(
+                    f"{list(self.place)}", *(part if isinstance(part, str) else values[part] for part in op.parts)
+                )
         raise CompilerError(f"the interpreter cannot run {type(op).__name__}")
 
     def carry(self, sources: Sequence[Value], destinations: Sequence[Value]) -> None:
-        moved = [self.along(source, destination.dims) for source, destination in zip(sources, destinations, strict=True)]
+        moved = [
+            self.along(source, destination.dims) for source, destination in zip(sources, destinations, strict=True)
+        ]
         self.values.update(zip(destinations, moved, strict=True))
 
     def run(self, region: Region) -> Generator[None, None, None]:

@@ -37,5 +37,8 @@ OPERATORS = {
     "le": Operator("<=", _NUMBERS),
     "eq": Operator("==", _ANY),
     "ne": Operator("!=", _ANY),
-    **{name: Operator(name, _FLOATS) for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "floor", "ceil", "round")},
+    **{
+        name: Operator(name, _FLOATS)
+        for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "floor", "ceil", "round")
+    },
 }

@@ -55,7 +55,7 @@ class _Printer:
         if isinstance(op, Compute):
             text = op.operator + self.show(op.operands)
         else:
-            fields = {name: getattr(op, name) for name in field_names(type(op)) if name not in nested}
+            fields = {name: getattr(op, name) for name in field_names(op) if name not in nested}
             shown = [f"{name}={self.show(item)}" for name, item in fields.items() if item is not None and item != ()]
             text = f"{type(op).__name__.lower()}({', '.join(shown)})"
         self.lines.append(indent + (f"{self.declare(op.results)} = " if op.results else "") + text)

@@ -93,7 +93,9 @@ def residue_of(value: Value, definitions: Mapping[Value, Op]) -> Residue:
             source, target = op.operands[0].dtype, op.result.dtype
             keeps_value = source is target or (target.kind == "int" and target.bits > source.bits)
             fits = first.modulus == 0 and 0 <= first.remainder < 1 << target.bits - 1
-            return first if keeps_value or fits else Residue.of(math.gcd(first.modulus, 1 << target.bits), first.remainder)
+            return (
+                first if keeps_value or fits else Residue.of(math.gcd(first.modulus, 1 << target.bits), first.remainder)
+            )
         return _combine(op.operator, first, last) if len(op.operands) == 2 else UNKNOWN
 
     return find(value)

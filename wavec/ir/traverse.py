@@ -1,7 +1,5 @@
 """Generic walks and rewrites, driven by the ops' fields."""
 
-import dataclasses
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -14,9 +12,8 @@ _HOLDERS = (Access, Index, Bound)  # the records that may hold operands
 AnyOp = TypeVar("AnyOp", bound=Op)
 
 
-@functools.cache
-def field_names(kind: type) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(kind) if field.name not in ("results", "location"))
+def field_names(item: Any) -> list[str]:
+    return [name for name in item.__dataclass_fields__ if name not in ("results", "location")]
 
 
 def _values(item: Any) -> Iterator[Value]:
@@ -26,7 +23,7 @@ def _values(item: Any) -> Iterator[Value]:
         for part in item:
             yield from _values(part)
     elif isinstance(item, (Op, *_HOLDERS)):
-        for name in field_names(type(item)):
+        for name in field_names(item):
             yield from _values(getattr(item, name))
 
 
@@ -36,7 +33,7 @@ def _map_values(item: Any, change: Callable[[Value], Value]) -> Any:
     if isinstance(item, tuple):
         return tuple(_map_values(part, change) for part in item)
     if isinstance(item, (Op, *_HOLDERS)):
-        return replace(item, **{name: _map_values(getattr(item, name), change) for name in field_names(type(item))})
+        return replace(item, **{name: _map_values(getattr(item, name), change) for name in field_names(item)})
     return item
 
 
@@ -46,7 +43,7 @@ def operands(op: Op) -> tuple[Value, ...]:
 
 
 def regions(op: Op) -> dict[str, Region]:
-    return {name: part for name in field_names(type(op)) if isinstance(part := getattr(op, name), Region)}
+    return {name: part for name in field_names(op) if isinstance(part := getattr(op, name), Region)}
 
 
 def walk(ops: Iterable[Op]) -> Iterator[Op]:

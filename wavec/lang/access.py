@@ -71,7 +71,9 @@ def atomic(operator: str, destination: object, *operands: object) -> Any:
             f"Use {', '.join(_UPDATES)} with one operand, or on one element also load, exchange and compare_exchange.",
         )
     if kind.dtype not in (i32, i64) and not (operator == "add" and kind.dtype in (f32, f64)):
-        raise TraceError(f"atomic {operator} does not work on {kind.dtype}", "Use i32 or i64, or to add also f32 or f64.")
+        raise TraceError(
+            f"atomic {operator} does not work on {kind.dtype}", "Use i32 or i64, or to add also f32 or f64."
+        )
     values = tuple(conform(operand, kind, f"`{place._name}`").value for operand in operands)
     if kind.dims:
         current().builder.add(Write(values[0], place._access, operator))

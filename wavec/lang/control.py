@@ -6,6 +6,7 @@ from types import TracebackType
 
 from wavec.dtypes import boolean, i64
 from wavec.errors import TraceError, user_frames
+from wavec.expressions import Expression, symbol_name
 from wavec.ir.core import Region, Value, scalar
 from wavec.ir.ops import For, If
 from wavec.lang.bytecode import loop_variable, skips_code, starts_for_statement
@@ -15,7 +16,6 @@ from wavec.lang.rebinding import Snapshot
 from wavec.lang.register import Register, live_registers
 from wavec.lang.scope import Scope, current, left_early
 from wavec.lang.values import Operand, TileIndex, Traced, as_condition, as_index, compute
-from wavec.expressions import Expression, symbol_name
 
 
 def _join_edges(paths: Sequence[Operand], dims: Sequence[str]) -> Edges:
@@ -68,7 +68,9 @@ class _Carries:
 
 
 class _Loop:
-    def __init__(self, start: object, stop: object, present: Callable[[Traced], Traced], test: Callable[[], object] | None = None) -> None:
+    def __init__(
+        self, start: object, stop: object, present: Callable[[Traced], Traced], test: Callable[[], object] | None = None
+    ) -> None:
         self._start, self._stop = Traced(Operand(as_index(start))), Traced(Operand(as_index(stop)))
         self._present, self._test = present, test
 
@@ -109,7 +111,9 @@ class _Loop:
         snapshot.check(scope)
         body = Region(tuple(scope.builder.ops), (*again, *carries.values()), arguments)
         results = (*(scalar(boolean) for _ in entered), *carries.leave(scope))
-        loop = For(start, stop, (*entered, *carries.initial), body, bool(entered), results=results, location=scope.location)
+        loop = For(
+            start, stop, (*entered, *carries.initial), body, bool(entered), results=results, location=scope.location
+        )
         trace.builder.add(loop)
 
 
@@ -164,7 +168,7 @@ class _Branch:
         self._fork: _Fork | None = None
         if self._condition is None:
             fork = self._fork = trace.scope.last_branch
-            if fork is None or trace.builder.ops[-1] is not fork.op or len(fork.before) != len(self._registers):
+            if fork is None or trace.builder.ops[-1:] != [fork.op] or len(fork.before) != len(self._registers):
                 raise TraceError(
                     "`wv.otherwise()` must directly follow a `wv.when(...)` block", "Move what lies between them."
                 )

@@ -7,13 +7,13 @@ from typing import Any
 
 from wavec.dtypes import FP8, DType, accumulator_of, bf16, f16, f32, f64, i8
 from wavec.errors import TraceError
+from wavec.expressions import Expression, as_term
 from wavec.ir.core import TileType, Value
 from wavec.ir.ops import Mma
 from wavec.lang.edges import along, fill_padding, merge
 from wavec.lang.register import broadcast_to, live_registers, tile_dims
 from wavec.lang.scope import current
 from wavec.lang.values import Operand, Traced, apply, as_operand, compute, describe, unify
-from wavec.expressions import Expression, as_term
 from wavec.terms import combine
 
 MMA_DTYPES = (f16, bf16, f32, f64, i8, *FP8)

@@ -4,11 +4,11 @@ from typing import Any
 
 from wavec.dtypes import i32, i64
 from wavec.errors import TraceError
+from wavec.expressions import Expression, symbol_name
 from wavec.ir.core import TileType
 from wavec.ir.ops import Iota, Workgroup
 from wavec.lang.scope import current
 from wavec.lang.values import Operand, TileIndex, Traced, as_index
-from wavec.expressions import Expression, symbol_name
 from wavec.terms import combine
 
 
@@ -38,7 +38,7 @@ def workgroup() -> Any:
     return places[0] if len(places) == 1 else tuple(places)
 
 
-def iota(index: TileIndex) -> Traced:
+def iota(index: Traced) -> Traced:
     """The positions, as i32, of a tile's elements within the whole dimension."""
     if not isinstance(index, TileIndex):
         raise TraceError(f"`wv.iota` takes a tile index, not {index!r}", "Make one with `wv.tile(N, number)`.")

@@ -83,7 +83,7 @@ class Memory(Scoped):
         return self._shape.index(dim.term)
 
     def slice(self, dim: Expression | int, start: object, stop: object) -> "Memory":
-        """Elements from `start` up to `stop` along a dimension, both clamped to it. The view is masked at its own edges."""
+        """Elements from `start` up to `stop` along a dimension, clamped to it, and masked at their own edges."""
         op = Slice(self._value, self._axis(dim), as_index(start), as_index(stop))
         return self._derive(op, self._shape, self.dtype, exact=False)
 
@@ -91,13 +91,19 @@ class Memory(Scoped):
         """The same elements with the dimensions in this order, or else reversed."""
         order = tuple(map(self._axis, dims)) or tuple(reversed(range(len(self._shape))))
         if sorted(order) != list(range(len(self._shape))):
-            raise TraceError(f"a transpose must name each of {show_all(self._shape)} once", "List them all in the new order.")
-        return self._derive(Permute(self._value, order), tuple(self._shape[axis] for axis in order), self.dtype, self._exact)
+            raise TraceError(
+                f"a transpose must name each of {show_all(self._shape)} once", "List them all in the new order."
+            )
+        return self._derive(
+            Permute(self._value, order), tuple(self._shape[axis] for axis in order), self.dtype, self._exact
+        )
 
     def relabel(self, *dims: Expression) -> "Memory":
         """The same elements, with each dimension tiled and indexed as another. The extents stay as they are."""
         if len(dims) != len(self._shape):
-            raise TraceError(f"`{self._name}` has {len(self._shape)} dimensions, not {len(dims)}", "Give one symbol for each.")
+            raise TraceError(
+                f"`{self._name}` has {len(self._shape)} dimensions, not {len(dims)}", "Give one symbol for each."
+            )
         op = Permute(self._value, tuple(range(len(dims))))
         return self._derive(op, tuple(map(symbol_name, dims)), self.dtype, exact=False)
 

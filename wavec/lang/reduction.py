@@ -41,7 +41,9 @@ _BUILT_IN: dict[str, tuple[Combiner, Callable[[DType], object]]] = {
 }
 
 
-def _trace_combiner(combine: Combiner, dtypes: list[DType], wrap: Callable[[list[Traced]], Any], unwrap: Callable[[Any], list[object]]) -> Region:
+def _trace_combiner(
+    combine: Combiner, dtypes: list[DType], wrap: Callable[[list[Traced]], Any], unwrap: Callable[[Any], list[object]]
+) -> Region:
     """The combiner on scalars. What it computes without its arguments goes before the reduction."""
     trace, snapshot = current(), Snapshot()
     before = [register._operand for register in live_registers()]
@@ -49,14 +51,21 @@ def _trace_combiner(combine: Combiner, dtypes: list[DType], wrap: Callable[[list
     arguments = [scalar(dtype) for dtype in dtypes * 2]
     given = [Traced(Operand(value)) for value in arguments]
     results = unwrap(combine(wrap(given[: len(dtypes)]), wrap(given[len(dtypes) :])))
-    yields = tuple(conform(result, TileType((), dtype), "the combiner's result").value for result, dtype in zip(results, dtypes, strict=True))
+    yields = tuple(
+        conform(result, TileType((), dtype), "the combiner's result").value
+        for result, dtype in zip(results, dtypes, strict=True)
+    )
     trace.close(scope)
     snapshot.check(scope)
     inside: set[Value] = set(arguments)
     ops: list[Op] = []
     for op in scope.builder.ops:
         if not isinstance(op, Constant | Argument | Compute) or op.result.dims:
-            raise TraceError("a combiner can only compute with scalars", "Read memory beforehand, and choose with `wv.select`.", op.location)
+            raise TraceError(
+                "a combiner can only compute with scalars",
+                "Read memory beforehand, and choose with `wv.select`.",
+                op.location,
+            )
         if inside.isdisjoint(operands_of(op)):
             trace.builder.ops.append(op)
         else:
@@ -91,15 +100,30 @@ def reduce(value: object, dim: Expression, combine: str | Combiner = "sum", iden
     dtypes = [field.dtype for field in struct.fields] if struct else [widest.dtype]
     if isinstance(combine, str):
         if combine not in _BUILT_IN or struct:
-            raise TraceError(f"{combine!r} is no built-in reduction of {struct or dtypes[0]}", f"Use one of {', '.join(_BUILT_IN)} on a tile, or a function.")
-        combine, identity = _BUILT_IN[combine][0], _BUILT_IN[combine][1](dtypes[0]) if identity is None else identity
+            raise TraceError(
+                f"{combine!r} is no built-in reduction of {struct or dtypes[0]}",
+                f"Use one of {', '.join(_BUILT_IN)} on a tile, or a function.",
+            )
+        combine, default = _BUILT_IN[combine]
+        identity = default(dtypes[0]) if identity is None else identity
     elif identity is None:
-        raise TraceError("a combiner needs its identity", "Pass `identity=`, the value that leaves any other unchanged.")
+        raise TraceError(
+            "a combiner needs its identity", "Pass `identity=`, the value that leaves any other unchanged."
+        )
     combiner = _trace_combiner(combine, dtypes, wrap, unwrap)
-    identities = tuple(conform(part, TileType((), dtype), "the identity").value for part, dtype in zip(unwrap(identity), dtypes, strict=True))
+    identities = tuple(
+        conform(part, TileType((), dtype), "the identity").value
+        for part, dtype in zip(unwrap(identity), dtypes, strict=True)
+    )
     edges, sources = merge(*(part.edges for part in parts)), frozenset[int]().union(*(part.sources for part in parts))
-    tiles = [conform(Traced(broadcast_to(part, widest.dims)), TileType(widest.dims, dtype), "the field") for part, dtype in zip(parts, dtypes, strict=True)]
-    filled = tuple(functions.without_padding(Operand(tile.value, edges, sources=sources), name, filler) for tile, filler in zip(tiles, identities, strict=True))
+    tiles = [
+        conform(Traced(broadcast_to(part, widest.dims)), TileType(widest.dims, dtype), "the field")
+        for part, dtype in zip(parts, dtypes, strict=True)
+    ]
+    filled = tuple(
+        functions.without_padding(Operand(tile.value, edges, sources=sources), name, filler)
+        for tile, filler in zip(tiles, identities, strict=True)
+    )
     results = tuple(Value(TileType(tuple(each for each in widest.dims if each != name), dtype)) for dtype in dtypes)
     current().builder.add(Reduce(filled, name, identities, combiner, results=results))
     kept = tuple(edge for edge in edges if edge.dim != name)

@@ -6,13 +6,13 @@ from typing import Any
 
 from wavec.dtypes import DType, Record, Struct
 from wavec.errors import TraceError
+from wavec.expressions import symbol_name
 from wavec.ir.core import TileType
 from wavec.ir.ops import Compute
 from wavec.lang.edges import Edge, along, fill_padding, merge
 from wavec.lang.memory import Memory, require_alike
 from wavec.lang.scope import Scoped, current
 from wavec.lang.values import Operand, Traced, as_operand, compute, describe
-from wavec.expressions import symbol_name
 
 
 def tile_dims(symbols: tuple[object, ...]) -> tuple[str, ...]:
@@ -120,8 +120,12 @@ class Register(Traced):
 
 def as_record(thing: object, struct: Struct) -> Record:
     record = thing.get() if isinstance(thing, RecordRegister) else thing
-    if not isinstance(record, Record) or [(f.name, f.dtype) for f in record._struct.fields] != [(f.name, f.dtype) for f in struct.fields]:
-        raise TraceError(f"mismatched dtypes: expected a value of {struct}, got {record!r}", "Make one by calling the struct.")
+    if not isinstance(record, Record) or [(f.name, f.dtype) for f in record._struct.fields] != [
+        (f.name, f.dtype) for f in struct.fields
+    ]:
+        raise TraceError(
+            f"mismatched dtypes: expected a value of {struct}, got {record!r}", "Make one by calling the struct."
+        )
     return record
 
 

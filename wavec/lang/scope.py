@@ -119,7 +119,10 @@ class Scoped:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise _MissingMethod(f"{self!r} has no `{name}`", "Use symbols for shapes, and the `wv` functions such as `wv.cast` and `wv.reduce`.")
+        raise _MissingMethod(
+            f"{self!r} has no `{name}`",
+            "Use symbols for shapes, and the `wv` functions such as `wv.cast` and `wv.reduce`.",
+        )
 
     def _use(self) -> None:
         trace = current()

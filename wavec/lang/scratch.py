@@ -72,7 +72,9 @@ class SharedScratch(Scoped):
         if isinstance(key, str):
             return self._field(key)
         if isinstance(key, TileIndex):
-            raise TraceError("scratch is indexed by element", "Use `wv.iota(index)` for a tile's elements, or `index.number`.")
+            raise TraceError(
+                "scratch is indexed by element", "Use `wv.iota(index)` for a tile's elements, or `index.number`."
+            )
         index = as_operand(key)
         if not index.value.dtype.is_integer:
             raise TraceError(f"an index must be an integer, not {describe(index.value)}", "Convert it with `wv.cast`.")
@@ -134,7 +136,11 @@ class Slot(Site):
         visible = definitions(op for scope in current().scopes for op in scope.builder.ops)
         residue = residue_of(self._index._read().value, visible)
         if residue.modulus * size % storage.size:
-            known = "nothing is known of it" if residue.modulus == 1 else f"it is known only to be {residue.remainder} modulo {residue.modulus}"
+            known = (
+                "nothing is known of it"
+                if residue.modulus == 1
+                else f"it is known only to be {residue.remainder} modulo {residue.modulus}"
+            )
             period = storage.size // math.gcd(storage.size, size)
             raise TraceError(
                 f"cannot prove which field this index picks: an element of {storage.size} bytes repeats every {period} "
@@ -162,7 +168,9 @@ class Slot(Site):
         if not self._scratch._flat:
             return _gather(parts[0].buffer, parts[0].element)
         into = _INTEGERS[dtype.bytes]
-        pieces = [_move_bytes(_as_bits(_gather(p.buffer, p.element)), p.in_field, p.in_access, p.length, into) for p in parts]
+        pieces = [
+            _move_bytes(_as_bits(_gather(p.buffer, p.element)), p.in_field, p.in_access, p.length, into) for p in parts
+        ]
         return _from_bits(functools.reduce(operator.or_, pieces), dtype)
 
     def _store(self, thing: object) -> None:
@@ -190,5 +198,7 @@ def scratch(count: Expression | int, dtype: DType) -> SharedScratch:
     build, unsized = current().builder, ScratchLayout((), (), 0)
     # The widest come first, so that each buffer is aligned where the one before it ends.
     widest_first = sorted(fields, key=lambda field: -field.dtype.bytes)
-    buffers = tuple((each, build.define(Scratch(as_term(count)), ScratchType((), each.dtype, unsized))) for each in widest_first)
+    buffers = tuple(
+        (each, build.define(Scratch(as_term(count)), ScratchType((), each.dtype, unsized))) for each in widest_first
+    )
     return SharedScratch(_Storage(dtype.bytes, buffers), dtype)

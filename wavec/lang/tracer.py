@@ -95,7 +95,7 @@ def trace(
     except TypeError as error:
         raise TraceError(
             str(error),
-            "Load memories with `wv.read`, convert symbols with `wv.cast`, and use the `wv` functions on traced values.",
+            "Load memories with `wv.read`, convert symbols with `wv.cast`, and use only `wv` functions on tiles.",
             _blame(error),
         ) from error
     finally:

@@ -2,18 +2,18 @@
 
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from wavec.dtypes import FP8, DType, boolean, f32, i64
 from wavec.errors import TraceError
+from wavec.expressions import Expression
 from wavec.ir.core import Value
 from wavec.ir.operators import OPERATORS
 from wavec.lang.edges import Edge, Edges, merge
 from wavec.lang.scope import Scoped, current
-from wavec.expressions import Expression
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,9 @@ class Traced(Scoped):
         return compute("mul", square, self) if exponent % 2 else square
 
     def __matmul__(self, other: object) -> NoReturn:
-        raise TraceError("`@` would depend on the order of a tile's dimensions", "Use `wv.mma(a, b)`, which matches them by name.")
+        raise TraceError(
+            "`@` would depend on the order of a tile's dimensions", "Use `wv.mma(a, b)`, which matches them by name."
+        )
 
     def __abs__(self) -> "Traced":
         return compute("abs", self)
@@ -195,11 +197,9 @@ def unify(things: Sequence[object], default: DType | None = None) -> list[Operan
     dtypes = list(dict.fromkeys(operand.value.dtype for operand in operands))
     if len(dtypes) == 1:
         return operands
-    if all(o.value.dtype is dtype or (o.value.dtype.kind == "int" and not o.value.dims) for o in operands):
-        if dtype is not None and dtype.kind == "int":
-            return [
-                Operand(current().builder.cast(o.value, dtype), o.edges, o.zero_padded, o.sources) for o in operands
-            ]
+    widens = all(o.value.dtype is dtype or (o.value.dtype.kind == "int" and not o.value.dims) for o in operands)
+    if widens and dtype is not None and dtype.kind == "int":
+        return [replace(operand, value=current().builder.cast(operand.value, dtype)) for operand in operands]
     raise TraceError(
         f"mismatched dtypes: {' and '.join(describe(operand.value) for operand in operands)}",
         f"Convert one of them, as in `wv.cast(x, wv.{dtypes[0]})`.",

@@ -63,7 +63,10 @@ def describe_memories(kernel: Kernel, variant: Variant, decisions: Mapping[str, 
         describe = Describe(
             build.define(Address(parameter.name), TileType((), i64)),
             tuple(build.term(combine("min", *pair)) for pair in zip(shape, physical.shape, strict=True)),
-            tuple(build.term(combine("mul", 1 if axis == kind.unit_axis else stride, value.dtype.bytes)) for axis, stride in enumerate(strides)),
+            tuple(
+                build.term(combine("mul", 1 if axis == kind.unit_axis else stride, value.dtype.bytes))
+                for axis, stride in enumerate(strides)
+            ),
         )
         facts = Facts(frozenset([storage]), kind.unit_axis, kind.aligned, kind.reach, decision.linearized)
         names[value] = build.define(describe, MemoryType(value.type.dims, value.dtype, facts))

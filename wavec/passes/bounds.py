@@ -76,7 +76,11 @@ class _Analysis:
             elif isinstance(op, Read | Write | Arrive | Atomic | View):
                 # A place that is only offered to `select` may never be used.
                 used = certain and not isinstance(op, Narrow)
-                checks = self.view(op) if isinstance(op, Slice | Permute | Part | Reinterpret) else self.access(op.access, used)
+                checks = (
+                    self.view(op)
+                    if isinstance(op, Slice | Permute | Part | Reinterpret)
+                    else self.access(op.access, used)
+                )
                 for check in checks:
                     condition = substitute(_both(guard, check.violated), self.kernel.fixed)
                     if condition != 0:
@@ -92,7 +96,15 @@ class _Analysis:
                 extent, physical = parameter.shape[place], parameter.layout.shape[place]
                 end = extent if stop is None else combine("min", stop, extent)
                 if physical != extent:
-                    yield BoundsCheck(parameter.name, place, combine("lt", physical, end), combine("sub", end, 1), physical, True, None)
+                    yield BoundsCheck(
+                        parameter.name,
+                        place,
+                        combine("lt", physical, end),
+                        combine("sub", end, 1),
+                        physical,
+                        True,
+                        None,
+                    )
 
     def access(self, access: Access, certain: bool) -> Iterator[BoundsCheck]:
         name, known = origin_name(self.origins[access.memory]), self.memories.get(access.memory)
@@ -108,7 +120,9 @@ class _Analysis:
             # The only tile of an empty dimension is all padding, and an empty memory may stand in for an unused one.
             occupied = True if certain and index.dim is None else combine("lt", 0, extent)
             if highest is not None:
-                yield BoundsCheck(name, axis, _both(occupied, combine("le", extent, highest)), highest, extent, False, None)
+                yield BoundsCheck(
+                    name, axis, _both(occupied, combine("le", extent, highest)), highest, extent, False, None
+                )
             if lowest is not None:
                 yield BoundsCheck(name, axis, combine("lt", lowest, 0), lowest, extent, False, None)
 
@@ -134,7 +148,13 @@ class _Analysis:
             yield from self.physical(op.memory, axis, None)
         offset, shape = self.interval(op.offset), [self.interval(extent).point for extent in op.shape]
         extents = tuple(extent for extent in shape if extent is not None)
-        if source is None or len(extents) < len(shape) or offset.variables is None or offset.low is None or offset.high is None:
+        if (
+            source is None
+            or len(extents) < len(shape)
+            or offset.variables is None
+            or offset.low is None
+            or offset.high is None
+        ):
             return
         name, dtype = origin_name(self.origins[op.memory]), op.result.dtype
         room = product([*source.extents, op.memory.dtype.bytes])
@@ -142,9 +162,19 @@ class _Analysis:
         misplaced = combine("mod", combine("add", source.address, offset.high), dtype.alignment)
         view = f"this {dtype} view of `{name}`"
         for violated, reached, extent, message in (
-            (combine("lt", room, end), end, room, f"{view} ends at byte {{reached}}, and overruns its {{extent}} bytes"),
+            (
+                combine("lt", room, end),
+                end,
+                room,
+                f"{view} ends at byte {{reached}}, and overruns its {{extent}} bytes",
+            ),
             (combine("lt", offset.low, 0), offset.low, room, f"{view} starts at byte {{reached}}, before the memory"),
-            (combine("ne", misplaced, 0), offset.high, dtype.alignment, f"{view} at byte {{reached}} is misaligned: its address must be a multiple of {{extent}}"),
+            (
+                combine("ne", misplaced, 0),
+                offset.high,
+                dtype.alignment,
+                f"{view} at byte {{reached}} is misaligned: its address must be a multiple of {{extent}}",
+            ),
         ):
             yield BoundsCheck(name, 0, violated, reached, extent, False, None, message)
         if offset.point is not None:

@@ -79,7 +79,11 @@ class _Bufferizer:
             sweep = fetching(op, inputs)
             if isinstance(sweep, Fold):
                 self.buffers.update({result: self.allocate(build, result, op) for result in _tiles(op.results)})
-                sweep = replace(sweep, into=tuple(self.buffers[result] for result in _tiles(op.results)), results=_scalars(op.results))
+                sweep = replace(
+                    sweep,
+                    into=tuple(self.buffers[result] for result in _tiles(op.results)),
+                    results=_scalars(op.results),
+                )
             for result in () if isinstance(op, Fold) else op.results:
                 dead = (
                     buffer

@@ -61,7 +61,7 @@ def _inputs(sweep: Sweep) -> list[Value]:
 def _links(op: Op, folded: set[Value]) -> Iterable[Sequence[Value | Sweep]]:
     match op:
         case Sweep():
-            members = (op, *(value for value in _inputs(op) if value not in folded))
+            members: tuple[Value | Sweep, ...] = (op, *(value for value in _inputs(op) if value not in folded))
             return [members, op.results] if isinstance(op, Fold) else [(*members, *op.results)]
         case Mma():
             return [(op.result, op.accumulator)]
@@ -113,7 +113,9 @@ def _plan(kernel: Kernel, op: Mma, target: Target, waves: Waves, family_of: Mapp
     vector_dim = first_wish(op.result, -1) or family_of[op.result].dims[-1]
     operands = {dim: value for value in (op.left, op.right) for dim in value.dims if dim != op.depth}
     if isinstance(target, Gpu):
-        return plan_mfma(kernel, op, target, waves, vector_dim, {dim: first_wish(value, 1) for dim, value in operands.items()})
+        return plan_mfma(
+            kernel, op, target, waves, vector_dim, {dim: first_wish(value, 1) for dim, value in operands.items()}
+        )
     sources = {}
     for dim, value in operands.items():
         read = plain_read(next(sweep for sweep in family_of[value].sweeps if value in sweep.results))
@@ -123,7 +125,11 @@ def _plan(kernel: Kernel, op: Mma, target: Target, waves: Waves, family_of: Mapp
 
 def _check_registers(kernel: Kernel, family: _Family, distribution: Distribution, gpu: Gpu, waves: int) -> None:
     """Up to a point a tile can spill, and the report says so. Past it, compiling would take minutes."""
-    itemsize = max(value.dtype.bytes for value in (*family.values, *(v for s in family.sweeps for v in free_values(s)), *defined_in(family.sweeps)) if value.is_tile)
+    itemsize = max(
+        value.dtype.bytes
+        for value in (*family.values, *(v for s in family.sweeps for v in free_values(s)), *defined_in(family.sweeps))
+        if value.is_tile
+    )
     needed = len(distribution.fragments()) * math.ceil(distribution.width * itemsize / 4)
     if needed > gpu.registers:
         raise ConfigError(

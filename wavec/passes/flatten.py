@@ -34,7 +34,9 @@ def _facts_of_view(op: View, facts: Facts, defined: Mapping[Value, Op], sizes: M
 
     match op:
         case Slice():
-            aligned = facts.aligned and (op.axis != unit or all(whole_vectors(end, itemsize) for end in (op.start, op.stop)))
+            aligned = facts.aligned and (
+                op.axis != unit or all(whole_vectors(end, itemsize) for end in (op.start, op.stop))
+            )
             return replace(facts, aligned=aligned, packed=facts.packed and op.axis == 0)
         case Permute():
             same_tiles = op.result.type.dims == tuple(op.memory.type.dims[axis] for axis in op.order)
@@ -42,7 +44,11 @@ def _facts_of_view(op: View, facts: Facts, defined: Mapping[Value, Op], sizes: M
             packed = facts.packed and list(op.order) == sorted(op.order)
             return replace(facts, unit_axis=unit_axis, reach=facts.reach if same_tiles else retiled, packed=packed)
         case Part():
-            return facts if itemsize == op.memory.dtype.bytes else replace(facts, unit_axis=None, aligned=False, packed=False)
+            return (
+                facts
+                if itemsize == op.memory.dtype.bytes
+                else replace(facts, unit_axis=None, aligned=False, packed=False)
+            )
         case Reinterpret():
             aligned = facts.aligned and whole_vectors(op.offset, 1) and whole_vectors(op.shape[-1], itemsize)
             reach = retiled if len(op.shape) > 1 else min(retiled, Reach.TILE)
@@ -63,13 +69,19 @@ class _Flattener:
     def __init__(self, kernel: Kernel) -> None:
         defined, self.sizes = definitions(kernel.body.ops), tile_sizes(kernel)
         seeds = {value: value.facts for value, op in defined.items() if isinstance(op, Describe)}
-        self.facts = propagate(kernel, seeds, lambda op, facts: _facts_of_view(op, facts, defined, self.sizes), Facts.merge)
+        self.facts = propagate(
+            kernel, seeds, lambda op, facts: _facts_of_view(op, facts, defined, self.sizes), Facts.merge
+        )
         self.memories: dict[Value, Describe] = {}
         self.extents: dict[Value, Value] = {}
 
-    def describe(self, build: Builder, memory: Value, address: Value, extents: Sequence[Value], strides: Sequence[Value]) -> None:
+    def describe(
+        self, build: Builder, memory: Value, address: Value, extents: Sequence[Value], strides: Sequence[Value]
+    ) -> None:
         facts = self.facts[memory]
-        known = tuple(build.constant(memory.dtype.bytes) if axis == facts.unit_axis else each for axis, each in enumerate(strides))
+        known = tuple(
+            build.constant(memory.dtype.bytes) if axis == facts.unit_axis else each for axis, each in enumerate(strides)
+        )
         result = Value(MemoryType(memory.type.dims, memory.dtype, facts))
         self.memories[memory] = Describe(address, tuple(extents), known, results=(result,))
         build.add(self.memories[memory])
@@ -82,15 +94,22 @@ class _Flattener:
         address, extents, strides, inside = source.address, [], [], build.compute("eq", 0, 0)
         for index, extent, stride in zip(op.access.indices, source.extents, source.strides, strict=True):
             size, number = self.sizes[index.dim] if index.dim else 1, self.resolve(index.value)
-            exists = build.compute("and", build.compute("le", 0, number), build.compute("lt", number, build.compute("cdiv", extent, size)))
+            exists = build.compute(
+                "and", build.compute("le", 0, number), build.compute("lt", number, build.compute("cdiv", extent, size))
+            )
             first = build.compute("mul", build.compute("select", exists, number, 0), size)
-            address, inside = build.compute("add", address, build.compute("mul", first, stride)), build.compute("and", inside, exists)
+            address, inside = (
+                build.compute("add", address, build.compute("mul", first, stride)),
+                build.compute("and", inside, exists),
+            )
             if index.dim:
                 extents.append(build.compute("min", build.compute("sub", extent, first), size))
                 strides.append(stride)
         if not extents:
             extents, strides = [build.constant(1)], [build.constant(0)]
-        self.describe(build, op.result, address, [build.compute("select", inside, extent, 0) for extent in extents], strides)
+        self.describe(
+            build, op.result, address, [build.compute("select", inside, extent, 0) for extent in extents], strides
+        )
 
     def reinterpret(self, build: Builder, op: Reinterpret, source: Describe) -> None:
         if not self.facts[op.memory].packed:
@@ -103,8 +122,14 @@ class _Flattener:
         strides = [build.constant(op.result.dtype.bytes)]
         for extent in reversed(shape):
             strides.insert(0, build.compute("mul", strides[0], extent))
-        room = reduce(lambda total, extent: build.compute("mul", total, extent), source.extents, build.constant(op.memory.dtype.bytes))
-        fits = build.compute("and", build.compute("le", 0, offset), build.compute("le", offset, build.compute("sub", room, strides[0])))
+        room = reduce(
+            lambda total, extent: build.compute("mul", total, extent),
+            source.extents,
+            build.constant(op.memory.dtype.bytes),
+        )
+        fits = build.compute(
+            "and", build.compute("le", 0, offset), build.compute("le", offset, build.compute("sub", room, strides[0]))
+        )
         extents = [build.compute("select", fits, extent, 0) for extent in shape]
         self.describe(build, op.result, build.compute("add", source.address, offset), extents, strides[1:])
 
@@ -128,7 +153,9 @@ class _Flattener:
         return self.describe(build, op.result, address, extents, strides)
 
     def spread(self, values: Sequence[Value]) -> tuple[Value, ...]:
-        return tuple(part for v in values for part in (_parts(self.memories[v]) if v in self.memories else [self.resolve(v)]))
+        return tuple(
+            part for v in values for part in (_parts(self.memories[v]) if v in self.memories else [self.resolve(v)])
+        )
 
     def gather(self, build: Builder, values: Sequence[Value]) -> Iterator[Value]:
         """Fresh scalars for each memory among values that are being defined, from which `build` describes it."""

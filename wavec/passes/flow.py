@@ -24,7 +24,10 @@ def _merges(op: Op) -> Iterable[tuple[Sequence[Value], Sequence[Value]]]:
 
 
 def propagate(
-    kernel: Kernel, seeds: Mapping[Value, Fact], through: Callable[[View, Fact], Fact], join: Callable[[Fact, Fact], Fact]
+    kernel: Kernel,
+    seeds: Mapping[Value, Fact],
+    through: Callable[[View, Fact], Fact],
+    join: Callable[[Fact, Fact], Fact],
 ) -> dict[Value, Fact]:
     """A fact for every memory. Where paths meet it is joined over all of them, a loop's way round included."""
     facts, ops = dict(seeds), list(walk(kernel.body.ops))
@@ -67,7 +70,10 @@ def memory_origins(kernel: Kernel) -> dict[Value, list[Origin]]:
         if parameter.shape is not None
     }
     found = propagate(kernel, seeds, _through, frozenset.union)
-    return {value: sorted(some, key=lambda o: (kernel.parameters.index(o.parameter), str(o.axes))) for value, some in found.items()}
+    return {
+        value: sorted(some, key=lambda o: (kernel.parameters.index(o.parameter), str(o.axes)))
+        for value, some in found.items()
+    }
 
 
 def origin_name(origins: Sequence[Origin]) -> str:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from wavec.errors import ConfigError
 from wavec.ir.core import Kernel
-from wavec.ir.signature import Variant
 from wavec.ir.ops import Print
+from wavec.ir.signature import Variant
 from wavec.ir.traverse import rewrite_kernel
 from wavec.ir.verifier import verify
 from wavec.layout.decision import Decision

@@ -73,7 +73,9 @@ def _held_values(body: Region, hold_operand_reads: bool) -> set[Value]:
             else:
                 inherited = needed
         for slot, value in enumerate(step.uses):
-            consumers[value] |= {(place, 0 if isinstance(op, Reduce | Scatter) else slot)} if inherited is None else inherited
+            consumers[value] |= (
+                {(place, 0 if isinstance(op, Reduce | Scatter) else slot)} if inherited is None else inherited
+            )
     return held
 
 
@@ -112,7 +114,9 @@ class _Nester:
         """Only sweeps use a fold's tiles, so that whatever carries them is free to be distributed otherwise."""
         ops, values = self.recipe(*op.operands)
         raw = tuple(Value(result.type) if result.is_tile else result for result in op.results)
-        fold = Fold(op.operands[0].dims, Region(tuple(ops), values), dim=op.dim, identities=op.identities, combiner=op.combiner)
+        fold = Fold(
+            op.operands[0].dims, Region(tuple(ops), values), dim=op.dim, identities=op.identities, combiner=op.combiner
+        )
         build.add(replace(fold, results=raw, location=op.location))
         for result, source in zip(op.results, raw, strict=True):
             if result.is_tile:
@@ -132,7 +136,9 @@ class _Nester:
                 build.add(Sweep(op.access.dims, Region((*ops, replace(op, value=value))), location=op.location))
             elif isinstance(op, Scatter) and op.index.dims:
                 ops, (value, index) = self.recipe(op.value, op.index)
-                build.add(Sweep(op.index.dims, Region((*ops, replace(op, value=value, index=index))), location=op.location))
+                build.add(
+                    Sweep(op.index.dims, Region((*ops, replace(op, value=value, index=index))), location=op.location)
+                )
             elif isinstance(op, Reduce):
                 self.fold(build, op)
             elif isinstance(op, Mma):

@@ -1,4 +1,4 @@
-"""Splits an mma loop in two: first the iterations whose tiles are whole along the loop, with no masks, then the rest."""
+"""Splits an mma loop in two: the iterations whose tiles are whole along the loop, unmasked, and then the rest."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -40,11 +40,12 @@ class _Peeler:
             indices.append(replace(index, inside=index.inside or shift is not None))
         access = replace(access, indices=tuple(indices))
         test = self.defined.get(access.enabled) if access.enabled else None
-        if isinstance(test, Compute) and test.operator == "lt" and test.operands[1] is self.loop.stop:
-            if (shift := self.shift(test.operands[0])) is not None:
-                self.limits[self.loop.stop, 1, shift] = None
-                return replace(access, enabled=None)
-        return access
+        if not (isinstance(test, Compute) and test.operator == "lt" and test.operands[1] is self.loop.stop):
+            return access
+        if (shift := self.shift(test.operands[0])) is None:
+            return access
+        self.limits[self.loop.stop, 1, shift] = None
+        return replace(access, enabled=None)
 
     def peel(self) -> list[Op]:
         loop = self.loop

@@ -91,7 +91,7 @@ class _Folder:
                 fields = (
                     repr(folded.value)
                     if isinstance(folded, Constant)
-                    else tuple(getattr(folded, name) for name in field_names(type(folded)))
+                    else tuple(getattr(folded, name) for name in field_names(folded))
                 )
                 earlier = available.setdefault((type(folded), folded.result.type, fields), folded.result)
                 if earlier is not folded.result:

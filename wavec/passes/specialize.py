@@ -11,8 +11,8 @@ from wavec.ir.lowered import Allocate
 from wavec.ir.ops import Argument, Constant, Mma, Scratch
 from wavec.ir.signature import Signature
 from wavec.ir.traverse import defined_in, retype, rewrite_kernel, walk
-from wavec.passes.bounds import bounds_checks
 from wavec.layout.scratch import ScratchLayout
+from wavec.passes.bounds import bounds_checks
 from wavec.passes.flow import memory_origins
 from wavec.passes.simplify import simplify
 from wavec.targets.model import Gpu, Target
@@ -24,7 +24,10 @@ MAX_TILE_ELEMENTS = 1 << 22
 def used_symbols(kernel: Kernel) -> frozenset[str]:
     declared = [term for p in kernel.parameters for term in (*(p.shape or ()), *(p.layout.terms if p.layout else ()))]
     ops = list(walk(kernel.body.ops))
-    in_body = [*(op.name for op in ops if isinstance(op, Argument)), *(op.count for op in ops if isinstance(op, Scratch))]
+    in_body = [
+        *(op.name for op in ops if isinstance(op, Argument)),
+        *(op.count for op in ops if isinstance(op, Scratch)),
+    ]
     return symbols_in(*declared, *kernel.grid, *kernel.tiles.values(), *in_body)
 
 
@@ -37,7 +40,9 @@ def _default_sizes(kernel: Kernel, target: Target) -> dict[str, int]:
             for dim in op.result.dims:
                 sizes.setdefault(dim, 128 if on_gpu else 192)
             sizes.setdefault(op.depth, 128 // op.left.dtype.bytes if on_gpu else 256)
-    for value in sorted((value for value in defined_in(kernel.body.ops) if value.is_tile), key=lambda value: -len(value.dims)):
+    for value in sorted(
+        (value for value in defined_in(kernel.body.ops) if value.is_tile), key=lambda value: -len(value.dims)
+    ):
         for dim, size in zip(
             reversed(value.dims), {1: (1024,), 2: (128, 32)}.get(len(value.dims), (64, 8)), strict=False
         ):

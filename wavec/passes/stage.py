@@ -114,7 +114,9 @@ def stage_exchanges(kernel: Kernel) -> Kernel:
         build = Builder(lambda: op.location)
         if isinstance(op, Arrive | Atomic):
             dtype = op.access.memory.dtype
-            op = replace(op, flag=build.define(Allocate(), ScratchType((), dtype, ScratchLayout.rows((), sizes, dtype.bytes))))
+            op = replace(
+                op, flag=build.define(Allocate(), ScratchType((), dtype, ScratchLayout.rows((), sizes, dtype.bytes)))
+            )
         elif isinstance(op, Sweep) and op.distribution is not None:
             buffers = {}
             for value in free_values(op):

@@ -22,7 +22,7 @@ def _cause(read: Read, sweep: Sweep, gpu: Gpu) -> str | None:
             f"{narrowed}, because a thread holds only {own.run(access.contiguous)} neighbours along {access.contiguous}"
         )
     if access.memory.facts.reach == Reach.NONE:
-        return "narrowed to single elements in edge tiles, because its strides are negative or a tile spans more than 2 GiB"
+        return "narrowed to elements in edge tiles, because a stride is negative or a tile spans more than 2 GiB"
     return None
 
 

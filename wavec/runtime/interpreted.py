@@ -37,14 +37,15 @@ class _Interpreter:
     def run(self, dispatch: Dispatch) -> None:
         words = iter(dispatch.constants)
         launch = {
-            name: sum((next(words) & 0xFFFFFFFF) << 32 * place for place in range(count)) for name, count in dispatch.program.abi.words
+            name: sum((next(words) & 0xFFFFFFFF) << 32 * place for place in range(count))
+            for name, count in dispatch.program.abi.words
         }
         interpreter.interpret(dispatch.program.loaded[INTERPRETER], launch)
 
 
 @contextmanager
 def interpret() -> Iterator[None]:
-    """Within the block, this thread's launches run the tile IR in NumPy: slowly, with no compile, and with `wv.print`."""
+    """Within the block, this thread's launches run the tile IR in NumPy, with no compile and with `wv.print`."""
     token = SIMULATION.set(_Interpreter())
     try:
         yield

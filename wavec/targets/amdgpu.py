@@ -21,7 +21,11 @@ def _of_quads(*phases: tuple[int, ...]) -> Phases:
 _NARROW = {1: _in_order(32), 2: _in_order(32), 4: _in_order(32), 8: _in_order(16)}
 _WRITES = {**_NARROW, 16: _in_order(8)}
 _BANKS_32 = Banks(32, {**_NARROW, 16: _of_quads((0, 20), (4, 16), (8, 28), (12, 24))}, _WRITES)
-_BANKS_64 = Banks(64, {**dict.fromkeys(_NARROW, _in_order(64)), 8: _in_order(32), 16: _of_quads((0, 12, 20, 24), (4, 8, 16, 28))}, _WRITES)
+_BANKS_64 = Banks(
+    64,
+    {**dict.fromkeys(_NARROW, _in_order(64)), 8: _in_order(32), 16: _of_quads((0, 12, 20, 24), (4, 8, 16, 28))},
+    _WRITES,
+)
 
 
 def _mfma(name: str, dtype: DType, depth: int, operand_type: str) -> MatrixInstruction:

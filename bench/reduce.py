@@ -1,0 +1,43 @@
+"""Times wavec's row reductions beside torch's on the CPU."""
+
+import argparse
+import functools
+import statistics
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from wavec.bench.tables import WRONG, print_machine, print_table
+from wavec.bench.timing import interleave, speed_ratios
+from wavec.kernels.reduce import reduce
+
+_HEADER = ("Shape, f32", "Reduction", "wavec, GB/s", "torch, GB/s", "Speed ratio", "Range")
+_PEERS: dict[str, Callable[[Any], Any]] = {
+    "sum": lambda x: x.sum(-1),
+    "max": lambda x: x.amax(-1),
+    "argmin": lambda x: x.argmin(-1),
+}
+
+
+def measure(shape: tuple[int, int], op: str, rounds: int = 7) -> list[object]:
+    x = torch.randint(-8, 9, shape, generator=torch.Generator().manual_seed(0)).float()
+    result, label = reduce(x, op), (f"{shape[0]} x {shape[1]}", op)
+    if not torch.equal(result[1] if op == "argmin" else result, _PEERS[op](x)):
+        return [*label, WRONG, "", "", ""]
+    seconds = interleave({"wavec": functools.partial(reduce, x, op), "torch": functools.partial(_PEERS[op], x)}, rounds)
+    ratio, least, most = speed_ratios(*seconds.values())
+    speeds = (f"{x.nbytes / statistics.median(each) / 1e9:.1f}" for each in seconds.values())
+    return [*label, *speeds, f"{ratio:.2f}", f"{least:.2f} to {most:.2f}"]
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    print_machine("torch", "iree-base-compiler")
+    shapes = ((4096, 4096), (1, 1 << 24), (1 << 18, 64))
+    sys.exit(not print_table(_HEADER, (measure(shape, op) for shape in shapes for op in _PEERS)))
+
+
+if __name__ == "__main__":
+    main()
