@@ -50,5 +50,6 @@ def _watch_memory() -> None:
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # wavec uses one at this size
     _time_calls()
     _watch_memory()

@@ -1,5 +1,6 @@
 """Runs a GEMM on arrays or tensors. All that shapes and strides decide is worked out once, and then looked up."""
 
+import functools
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ from wavec.runtime.devices import Device, find_device
 from wavec.runtime.kernel import specialization_of
 from wavec.runtime.launcher import REMEMBERED_SHAPES, scalar_bits
 from wavec.runtime.prepared import PreparedLaunch
+from wavec.runtime.threads import MAX_THREADS
 from wavec.runtime.workspace import Workspace, give_back_workspace, take_workspace
 from wavec.targets.model import Gpu
 
@@ -44,6 +46,7 @@ _ALIGNED_WORKSPACE = Workspace(0, 0, 0, 0, None)
 class _Prepared:
     allocate: Callable[[], Any]
     plan: Plan
+    for_any_units: bool
     scalars: tuple[int, ...]
     workspace_sizes: tuple[int, int]
     launch: PreparedLaunch | None  # None if the result is empty
@@ -103,8 +106,9 @@ def _allocator(shape: tuple[int, ...], dtype: DType, like: Any) -> Callable[[], 
     if not is_tensor(like):
         return lambda: np.empty(shape, dtype.numpy)
     torch = torch_module()
-    kind, device = getattr(torch, dtype.numpy.name), like.device
-    return lambda: torch.empty(shape, dtype=kind, device=device)
+    strides = torch.empty(shape, device="meta").stride()  # `empty` itself takes longer to parse its arguments
+    kind = getattr(torch, dtype.numpy.name)
+    return functools.partial(torch.empty_strided, shape, strides, dtype=kind, device=like.device)
 
 
 def _prepare(
@@ -122,7 +126,9 @@ def _prepare(
         _check_out(out, gemm, options[0])
     result = out or Array(0, gemm.shape, row_major(gemm.shape), gemm.dtype, gemm.a.device, True, None)
     problem, form, (a, b, c), more = arrange(gemm, result)
-    plan = plan_gemm(problem, device.target, device.compute_units, config, with_storage(form, a, b, c))
+    form = with_storage(form, a, b, c)
+    plan = plan_gemm(problem, device.target, device.compute_units, config, form)
+    alone = plan.workgroups == 1 and not isinstance(device.target, Gpu)
     launch = watched = None
     if 0 not in gemm.shape:
         specialization = specialization_of(plan.kernel, device.target, plan.config)
@@ -133,6 +139,7 @@ def _prepare(
     return _Prepared(
         _allocator(gemm.shape, gemm.dtype, gemm.a.owner),
         plan,
+        alone and all(plan_gemm(problem, device.target, units, config, form) == plan for units in (1, MAX_THREADS)),
         plan.scalars,
         (plan.partial_bytes, plan.workspace_bytes - plan.partial_bytes),
         launch,
@@ -173,8 +180,10 @@ def run_gemm(
         key += ("out", kind)
     device = find_device(location)
     target = device.target
-    key += (target, device.compute_units)
+    key += (target,)
     found = _prepared.get(key)
+    if found is None:  # only the smallest launches are the same on any number of units, and counting those takes time
+        found = _prepared.get((key, device.compute_units))
     if found is None or (
         found.watched and found.watched is not specialization_of(found.plan.kernel, target, found.plan.config)
     ):
@@ -182,7 +191,7 @@ def run_gemm(
         found = _prepare(operation, options, arguments, result, config or GemmConfig(), device)
         if len(_prepared) >= REMEMBERED_SHAPES:
             _prepared.clear()
-        _prepared[key] = found
+        _prepared[key if found.for_any_units else (key, device.compute_units)] = found
     if found.grouped_extent is not None:
         _check_offsets(_describe("offsets", things[2]), found.grouped_extent)
     if not given:
@@ -196,11 +205,12 @@ def run_gemm(
     queue = device.queue
     workspace = take_workspace(queue, location, *found.workspace_sizes)
     addresses[3], addresses[4] = workspace.data, workspace.counters
+    apart = not (given and found.launch.interleaves(addresses))
+    if not apart:
+        _check_apart(_describe("out", out), names, _describe_all(names, things))
     if given:
-        if found.launch.interleaves(addresses):
-            _check_apart(_describe("out", out), names, _describe_all(names, things))
         mark_written(out)
-    if (dispatch := found.launch.dispatch(addresses, scalars)) is not None:
+    if (dispatch := found.launch.dispatch(addresses, scalars, apart)) is not None:
         device.run(dispatch)
     give_back_workspace(queue, workspace)
     return out

@@ -102,6 +102,17 @@ def test_compile_and_vmap():
     assert_equal(torch.vmap(chain)(x := integers(3, 10)), 2 * x.sum(1, keepdim=True))
 
 
+def test_an_unregistered_kernel_breaks_the_graph_and_still_writes():
+    @torch.compile(backend="aot_eager")
+    def chain(x):
+        y = torch.zeros_like(x)
+        scale(x + 1, y, 2.0)
+        return y + 1
+
+    for size in (10, 20):
+        assert_equal(chain(x := integers(size)), 2 * x + 3)
+
+
 def test_a_missing_derivative_is_an_error_and_never_zeros():
     x = integers(4, grad=True)
     with pytest.raises(NotImplementedError, match="has no backward"):

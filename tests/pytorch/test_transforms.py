@@ -112,6 +112,12 @@ def test_compile_tells_two_closures_apart():
         assert (compiled(torch.ones(32, 32), scaling(factor)) == 32 * factor).all()
 
 
+@pytest.mark.parametrize("first", ["torch", "wavec.pytorch", "wavec.kernels.streamk.pytorch.ops"])
+def test_the_ops_are_registered_in_any_order_of_imports(first):
+    script = f"import {first}, wavec.kernels.streamk, torch; torch.ops.wavec.linear"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_the_first_call_of_a_process_may_be_inductors_and_trains(tmp_path):
     script = """
 import sys

@@ -117,8 +117,8 @@ def fingerprint(name: str, thing: Any) -> tuple[int, str, object]:
 
     Several times quicker than `describe`, whose checks the caller makes once for each key.
     """
-    kind = type(thing)
-    if kind is not np.ndarray and is_tensor(thing):
+    kind, torch = type(thing), sys.modules.get("torch")
+    if torch is not None and isinstance(thing, torch.Tensor):
         try:
             address, device = thing.data_ptr(), "cpu" if thing.is_cpu else str(thing.device)
             layout = thing.shape, thing.stride(), thing.is_neg(), address == 0, address % ALIGNMENT

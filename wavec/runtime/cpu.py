@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
@@ -24,9 +25,7 @@ def invoke(context: Any, function: Any, buffers: list[Any], numbers: list[int]) 
     arguments = runtime.VmVariantList(len(buffers) + len(numbers))
     for buffer in buffers:
         arguments.push_ref(buffer)
-    push = arguments.push_int
-    for number in numbers:
-        push(number)
+    deque(map(arguments.push_int, numbers), maxlen=0)  # the loop, without the interpreter
     context.invoke(function, arguments, runtime.VmVariantList(len(buffers)))
 
 

@@ -11,6 +11,7 @@ from wavec.ir.core import Kernel as TracedKernel
 from wavec.lang.captures import Captures
 from wavec.lang.scope import ACTIVE
 from wavec.lang.tracer import read_annotations, trace
+from wavec.runtime.arrays import torch_module
 from wavec.runtime.build import Specialization
 from wavec.runtime.classify import typical_variant
 from wavec.runtime.compiled import CompiledKernel
@@ -61,6 +62,19 @@ class Kernel:
         self, *args: object, config: Config | None = None, symbols: Mapping[Any, int] | None = None, **keywords: object
     ) -> None:
         """`symbols` binds, for this launch only, those that no argument's shape does."""
+        if (torch := torch_module()) is not None and torch.compiler.is_dynamo_compiling():
+            # Dynamo cannot see what a launch writes, so the graph breaks here. A registered op needs no break.
+            torch.compiler.disable(self._launch)(args, keywords, config, symbols)
+        else:
+            self._launch(args, keywords, config, symbols)
+
+    def _launch(
+        self,
+        args: Sequence[object],
+        keywords: Mapping[str, object],
+        config: Config | None,
+        symbols: Mapping[Any, int] | None,
+    ) -> None:
         if ACTIVE.get() is not None:
             raise TraceError("a kernel cannot launch another kernel", "Share code through a plain function.")
         traced = self._trace()

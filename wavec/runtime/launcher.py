@@ -37,9 +37,9 @@ def arrange(
 
 
 def scalar_bits(name: str, dtype: DType, value: Any) -> int:
-    """An integer as it is, and a float as its bit pattern."""
+    """An integer as it is, and a float as the signed integer with its bits."""
     if dtype.is_float and isinstance(value, numbers.Real):
-        return int(np.array(value, dtype.numpy).view(f"u{dtype.bytes}"))
+        return int(np.array(value, dtype.numpy).view(f"i{dtype.bytes}"))
     if dtype.is_float or not isinstance(value, int | np.integer | np.bool_):
         raise TypeError(f"`{name}` must be a scalar of type {dtype}, not {value!r}")
     low = -(1 << dtype.bits - 1) if dtype.kind == "int" else 0

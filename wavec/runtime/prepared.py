@@ -1,7 +1,9 @@
 """A launch with everything worked out that shapes and strides decide. Only addresses and scalars are left."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import operator
+import struct
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from wavec.errors import ConfigError
@@ -14,14 +16,12 @@ from wavec.runtime.program import Buffer, Dispatch, Program
 
 _MAX_WORKGROUPS = 2**31 - 2**20
 _MAX_GPU_THREADS = 2**32 - 1
-_WORD = 0xFFFFFFFF
 
 
 class _Template(NamedTuple):
     program: Program
-    constants: list[int]
-    offsets: tuple[int, ...]  # where each memory's two words go
-    scalars: tuple[tuple[int, int, int], ...]  # where each word of a scalar goes, which scalar, and from which bit
+    fixed: tuple[int, ...]
+    pick: Callable[[tuple[int, ...]], tuple[int, ...]]
 
 
 class PreparedLaunch:
@@ -35,7 +35,7 @@ class PreparedLaunch:
         program_for: Callable[[Variant], Program],
         on_gpu: bool,
     ) -> None:
-        self.binding, self._signature, self._program_for, self._on_gpu = binding, signature, program_for, on_gpu
+        self.binding, self._program_for, self._on_gpu = binding, program_for, on_gpu
         self._names = [memory.name for memory in signature.memories]
         self._arrays = [array._replace(owner=None) for array in arrays]
         self._written = [name in signature.written for name in self._names]
@@ -48,6 +48,9 @@ class PreparedLaunch:
             )
             if self._written[first] or self._written[second]
         ]
+        self._scalars = [scalar_name(p.name) for p in signature.parameters if p.shape is None]
+        count, self._has_starts = len(signature.parameters), any(binding.starts)
+        self._join, self._split = struct.Struct(f"<{count}q").pack, struct.Struct(f"<{2 * count}I").unpack
         self._apart = tuple(range(len(arrays)))
         self._templates: dict[tuple[int, ...], _Template] = {}
 
@@ -71,20 +74,14 @@ class PreparedLaunch:
             raise ConfigError(
                 f"the grid has {self.binding.workgroups} workgroups, past the limit of {limit}", "Use larger tiles."
             )
-        places = program.abi.places
-        offsets = [offset_name(name) for name in self._names]
-        scalars = [scalar_name(p.name) for p in self._signature.parameters if p.shape is None]
-        values: Mapping[str, int] = {**self.binding.values, **dict.fromkeys(offsets + scalars, 0)}
-        return _Template(
-            program,
-            program.abi.pack(values),
-            tuple(places[name].start for name in offsets),
-            tuple(
-                (place, number, 32 * word)
-                for number, name in enumerate(scalars)
-                for word, place in enumerate(places[name])
-            ),
-        )
+        # A launch's constants are picked from the words of its varying values, and then of those that are fixed.
+        varying = [*map(offset_name, self._names), *self._scalars]
+        fixed = program.abi.pack({**self.binding.values, **dict.fromkeys(varying, 0)})
+        sources = list(range(2 * len(varying), 2 * len(varying) + len(fixed)))
+        for number, name in enumerate(varying):
+            for word, place in enumerate(program.abi.places[name]):
+                sources[place] = 2 * number + word
+        return _Template(program, tuple(fixed), operator.itemgetter(*sources))
 
     def _buffers(self, addresses: Sequence[int], program: Program) -> list[Buffer]:
         """IREE marks every binding as aligned and unaliased, so each storage is bound once, from an aligned base."""
@@ -96,20 +93,21 @@ class PreparedLaunch:
             buffers.append(Buffer(low - low % ALIGNMENT, low, high, written, arrays))
         return buffers
 
-    def dispatch(self, addresses: Sequence[int], scalars: Sequence[int]) -> Dispatch | None:
-        """Takes each memory's address and each scalar's bits, in order. None if the launch would do nothing."""
+    def dispatch(self, addresses: Sequence[int], scalars: Sequence[int], apart: bool = False) -> Dispatch | None:
+        """Takes each memory's address and each scalar's bits, in order. None if the launch would do nothing.
+
+        `apart` promises that no written memory lies among another.
+        """
         if self._idle:
             return None
-        storages = self.storages(addresses)
+        storages = self._apart if apart else self.storages(addresses)
         if (template := self._templates.get(storages)) is None:
             template = self._templates[storages] = self._template(storages)
-        program, constants, buffers = template.program, template.constants.copy(), []
+        (program, fixed, pick), buffers = template, []
         if self._on_gpu:
             buffers = self._buffers(addresses, program)
             addresses = [at - buffers[each].base for at, each in zip(addresses, program.variant.storages, strict=True)]
-        for place, address, start in zip(template.offsets, addresses, self.binding.starts, strict=True):
-            address += start
-            constants[place], constants[place + 1] = address & _WORD, address >> 32 & _WORD
-        for place, number, shift in template.scalars:
-            constants[place] = scalars[number] >> shift & _WORD
-        return Dispatch(program, self.binding.workgroups, buffers, constants)
+        if self._has_starts:
+            addresses = list(map(operator.add, addresses, self.binding.starts))
+        words = self._split(self._join(*addresses, *scalars))
+        return Dispatch(program, self.binding.workgroups, buffers, pick(words + fixed))
