@@ -38,9 +38,9 @@ def against_peers(shapes: Sequence[Shape], rounds: int, ratios: dict[Shape, floa
         peers = {name: make(operands) for name, make in library_peers(operands).items()}
         for run in peers.values():
             run()
-        rivals = {"wavec": functools.partial(matmul, operands.a, operands.b, out=operands.out), **peers}
+        ours = functools.partial(matmul, operands.a, operands.b, out=operands.out)
         seconds = defaultdict(list)
-        for name, time in take_turns(rivals, rounds):
+        for name, time in take_turns({"wavec": ours, **peers}, rounds):
             seconds[name].append(time)
         speed = {name: shape.flops / statistics.median(times) / 1e9 for name, times in seconds.items()}
         peer = max(peers, key=speed.__getitem__)

@@ -22,7 +22,8 @@ _ELEMENT_TYPES = {f16: "FLOAT_16", bf16: "BFLOAT_16", f32: "FLOAT_32", f64: "FLO
 def _source(shape: Shape) -> str:
     m, n, k, dtype, out_dtype = shape.problem
     accumulator, sizes = accumulator_of(dtype), {"m": m, "n": n, "k": k}
-    axes = ("km" if shape.layout[0] == "t" else "mk", "nk" if shape.layout[1] == "t" else "kn", "mn", "mn")
+    stored = ("km" if shape.layout[0] == "t" else "mk", "nk" if shape.layout[1] == "t" else "kn", "mn", "mn")
+    axes = [tuple(letters) for letters in stored]
     a, b, sums, c = (
         f"tensor<{sizes[rows]}x{sizes[columns]}x{kind}>"
         for (rows, columns), kind in zip(axes, (dtype, dtype, accumulator, out_dtype), strict=True)

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure, SubFigure
 
 from wavec.bench.harness.ownership import Stint, stints
 from wavec.bench.harness.results import Results, ranking_seconds
-from wavec.bench.harness.shape import Shape
+from wavec.bench.harness.shape import Shape, one_line
 from wavec.bench.harness.space import DEFAULT, by
 from wavec.bench.harness.table import basis, peer_ratios
 from wavec.kernels.streamk.config import SCHEDULES, Choice, Tile
@@ -51,7 +51,7 @@ def _save(folder: Path, name: str, draw: Callable[[], Figure | None]) -> list[Pa
 
 
 def _short(text: str) -> str:
-    text = " ".join(text.split())
+    text = one_line(text)
     return text if len(text) <= _NAME_WIDTH else f"{text[: _NAME_WIDTH - 1]}…"
 
 
@@ -86,7 +86,8 @@ def draw_configs(results: Results) -> Figure | None:
         for row in results.by_shape[shape]:
             if row.peer or row.label not in labels:
                 continue
-            x, style = labels.index(row.label), {"fontsize": 6.5, "color": _ORANGE}
+            x = labels.index(row.label)
+            style: dict[str, Any] = {"fontsize": 6.5, "color": _ORANGE}
             if best and row.status == "ok":
                 shares[y, x] = share = ranking_seconds(best) / ranking_seconds(row)
                 style = {"fontsize": 7, "color": "white" if share > 0.6 else _INK, "weight": 700 if share == 1 else 400}
@@ -130,7 +131,7 @@ def draw_peers(results: Results) -> Figure | None:
 
 def _growing(results: Results) -> list[Shape]:
     """The longest run of shapes that differ only in M."""
-    runs = defaultdict(dict[int, Shape])
+    runs: dict[object, dict[int, Shape]] = defaultdict(dict)
     for shape in results.by_shape:
         runs[shape.problem[1:], shape.layout][shape.m] = shape
     return [shape for _, shape in sorted(max(runs.values(), key=len, default={}).items())]

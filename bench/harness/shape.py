@@ -11,6 +11,11 @@ from wavec.lang.functions import MMA_DTYPES
 LAYOUTS = ("nn", "nt", "tn", "tt")
 
 
+def one_line(text: str) -> str:
+    """For a terminal or a picture, which would act on control codes or fail to draw them."""
+    return "".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split()))
+
+
 def operand_dtype(dtype: object) -> DType:
     try:
         kind = as_dtype(dtype)
@@ -59,4 +64,4 @@ class Shape:
         return f"{self.m}x{self.n}x{self.k}"
 
     def __str__(self) -> str:
-        return " ".join([*self.name.split(), self.sizes, str(self.dtype), self.layout])
+        return f"{one_line(self.name)} {self.sizes} {self.dtype} {self.layout}".lstrip()

@@ -5,6 +5,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
 
 from wavec.bench.harness.shape import Shape
@@ -20,6 +21,7 @@ SUITES = tuple(sorted(path.stem for path in _SUITES.glob("*.csv")))
 _AMBIGUOUS = re.compile(r"(\d{1,3})[.,](\d{3})")
 _GROUPED = re.compile(r"\d{1,3}([.,'\u2019_\s])\d{3}(\1\d{3})*")
 _PLAIN = re.compile(r"\+?(\d+)([.,]0*)?")
+_SCIENTIFIC = re.compile(r"\d(?:\.(\d+))?e\+?(\d\d?)", re.IGNORECASE)
 
 _Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
@@ -75,6 +77,10 @@ def _size(name: str, text: str) -> int:
         return int(re.sub(r"\D", "", text))
     if found := _PLAIN.fullmatch(text):
         return int(found[1])
+    if (found := _SCIENTIFIC.fullmatch(text)) and (value := Decimal(text)) == int(value):
+        if len(found[1] or "") == 2 < int(found[2]):
+            raise ValueError(f"{name} is {text!r}, which a spreadsheet may have rounded. Write it in digits")
+        return int(value)
     raise ValueError(f"{name} is {repr(text) if text else 'empty'}, but takes a whole number in digits, such as 4096")
 
 
@@ -87,7 +93,13 @@ def _shape(header: list[str], cells: list[str], layout: str, dtype: DType | str)
     row = dict(zip(header, cells, strict=False))
     m, n, k = (_size(name, row.get(name, "")) for name in _SIZES)
     layout, dtype = row.get("layout", "").lower() or layout, row.get("dtype", "").lower() or dtype
-    return Shape(m, n, k, name=row.get("name", ""), layout=layout, dtype=dtype)
+    return Shape(m, n, k, name=" ".join(row.get("name", "").split()), layout=layout, dtype=dtype)
+
+
+def _is_total(last: Shape, above: list[Shape]) -> bool:
+    """A spreadsheet's row of sums."""
+    sums = tuple(sum(getattr(shape, side) for shape in above) for side in _SIZES)
+    return last.problem[:3] == sums and re.search(r"total|\bsum", last.name, re.IGNORECASE) is not None
 
 
 def read_shapes(path: str | os.PathLike[str], *, layout: str = "nt", dtype: DType | str = f16) -> list[Shape]:
@@ -116,7 +128,7 @@ def read_shapes(path: str | os.PathLike[str], *, layout: str = "nt", dtype: DTyp
             raise ValueError(f"{path}, line {line}: {error}") from None
     if not shapes:
         raise ValueError(f"{path}, line {first}: there are no shapes below the header")
-    return shapes
+    return shapes[:-1] if _is_total(shapes[-1], shapes[:-1]) else shapes
 
 
 def suite(name: str, *, dtype: DType | str = f16) -> list[Shape]:

@@ -70,7 +70,7 @@ class Space:
         tiles = self.tiles or sorted(
             gpu_tiles(problem, form) if on_gpu else {*choose_cpu.cpu_tiles(problem, form), *_MORE_CPU_TILES}
         )
-        for tile, schedule, waves in itertools.product(tiles, self.schedules or SCHEDULES, self.waves or [None]):
+        for tile, schedule, waves in itertools.product(tiles, self.schedules or SCHEDULES, [*self.waves] or (None,)):
             for workgroups in self.workgroups or _counts(schedule, units, on_gpu):
                 config = GemmConfig(tile=tile, workgroups=workgroups, schedule=schedule, waves=waves)
                 found[label_of(config)] = config

@@ -25,6 +25,8 @@ SAVED = {
     "extra columns": 'note;name;m;n;k;layout;dtype;\n"a, b;\nc";up;16;4096;512;nn;f32;1,5\n;déjà;1;7;100000;nt;bf16;\n',
     "decimals": PLAIN.replace("4096", "4096.0").replace(",16,", ",16.00,"),
     "grouped": PLAIN.replace("4096", "4\u00a0096").replace("100000", "100'000"),
+    "exponents": PLAIN.replace("4096", "4.096E+03").replace("100000", "1e+05").replace("512", "5.12E+02"),
+    "total row": PLAIN + "Total,17,4103,100512,,\n",
     "repeated header": PLAIN.replace("déjà", "name,m,n,k,layout,dtype\ndéjà"),
 }
 
@@ -48,6 +50,10 @@ def test_defaults_fill_only_what_the_file_leaves_out(tmp_path):
 @pytest.mark.parametrize("name", ["007", "1e5", "=1+1", "NaN", '5" disk', "$x_1$", "#1"])
 def test_a_name_stays_text(tmp_path, name):
     assert read(tmp_path, f"name,m,n,k\n{name},1,2,3\n")[0].name == name
+
+
+def test_a_name_cannot_steer_the_terminal():
+    assert str(Shape(1, 2, 3, name="\x1b[2Ja\nb")) == "?[2Ja b 1x2x3 f16 nt"
 
 
 @pytest.mark.parametrize(
