@@ -113,9 +113,14 @@ def _plan(kernel: Kernel, op: Mma, target: Target, waves: Waves, family_of: Mapp
     vector_dim = first_wish(op.result, -1) or family_of[op.result].dims[-1]
     operands = {dim: value for value in (op.left, op.right) for dim in value.dims if dim != op.depth}
     if isinstance(target, Gpu):
-        return plan_mfma(
-            kernel, op, target, waves, vector_dim, {dim: first_wish(value, 1) for dim, value in operands.items()}
-        )
+        family = family_of[op.result]
+        narrow = any(writes and access.memory.dtype.bytes < 4 for _, access, writes in global_accesses(family.sweeps))
+        # Transposing reads of interleaved rows would use half of the banks, and all of a family's mmas must agree.
+        mmas = (each for each in walk(kernel.body.ops) if isinstance(each, Mma) and each.result in family.values)
+        turned = (value for each in mmas for value in (each.left, each.right) if first_wish(value, 1) == vector_dim)
+        paired = narrow and not any(value.dtype.bytes in target.transposing_reads for value in turned)
+        along = {dim: first_wish(value, 1) for dim, value in operands.items()}
+        return plan_mfma(kernel, op, target, waves, vector_dim, along, paired)
     sources = {}
     for dim, value in operands.items():
         read = plain_read(next(sweep for sweep in family_of[value].sweeps if value in sweep.results))

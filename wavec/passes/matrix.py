@@ -85,29 +85,37 @@ def _split_waves(kernel: Kernel, op: Mma, waves: int | tuple[int, int]) -> dict[
 
 
 def plan_mfma(
-    kernel: Kernel, op: Mma, gpu: Gpu, waves: int | tuple[int, int], vector_dim: str, sources: Mapping[str, str | None]
+    kernel: Kernel,
+    op: Mma,
+    gpu: Gpu,
+    waves: int | tuple[int, int],
+    vector_dim: str,
+    sources: Mapping[str, str | None],
+    paired: bool,
 ) -> MatrixPlan:
-    """`sources` gives, by free dimension, the dimension along which each operand is contiguous in global memory."""
+    """`sources` gives, by free dimension, the dimension along which each operand is contiguous in global memory.
+
+    If `paired`, two MFMAs interleave their rows, so that a lane holds eight neighbours and can store 16 bytes of f16.
+    """
     sizes, instruction = tile_sizes(kernel), _choose_instruction(kernel, op, gpu)
     split, itemsize, depth = _split_waves(kernel, op, waves), op.left.dtype.bytes, op.depth
     (other_dim,) = set(op.result.dims) - {vector_dim}
     strides = {vector_dim: gpu.lanes, other_dim: gpu.lanes * split[vector_dim]}
+    blocks = {dim: sizes[dim] // (MMA_SIDE * split[dim]) for dim in split}
+    pair = {other_dim: Digit("register", 1), vector_dim: Digit("register", math.gcd(blocks[vector_dim], 1 + paired))}
     upper = {
-        dim: (Digit("register", sizes[dim] // (MMA_SIDE * split[dim])), Digit("thread", split[dim], strides[dim]))
+        dim: (Digit("register", blocks[dim] // pair[dim].size), Digit("thread", split[dim], strides[dim]))
         for dim in split
     }
     columns, quarters = Digit("thread", MMA_SIDE, 1), Digit("thread", _QUARTERS, MMA_SIDE)
-    accumulator = Distribution.of(
-        {
-            other_dim: (columns, *upper[other_dim]),
-            vector_dim: (Digit("vector", MMA_SIDE // _QUARTERS), quarters, *upper[vector_dim]),
-        }
-    )
+    received = (Digit("vector", MMA_SIDE // _QUARTERS), pair[vector_dim], quarters, *upper[vector_dim])
+    accumulator = Distribution.of({other_dim: (columns, *upper[other_dim]), vector_dim: received})
     # Any order of the depth is right if both operands share it, so one wide read feeds several MFMAs.
     run = max(instruction.depth // _QUARTERS, math.gcd(sizes[depth] // _QUARTERS, gpu.vector_bytes // itemsize))
     deeper = (quarters, Digit("register", sizes[depth] // (_QUARTERS * run)))
+    within, between = instruction.row_digits
     operands, contiguous = {}, {}
-    for dim, rows in ((vector_dim, instruction.row_digits), (other_dim, (columns,))):
+    for dim, rows in ((vector_dim, (within, pair[vector_dim], between)), (other_dim, (columns,))):
         width = _TRANSPOSING_READ_BYTES // itemsize
         if sources[dim] == dim and itemsize in gpu.transposing_reads:
             # Sixteen lanes address a block of `width` rows of the depth, and each receives one of its columns.

@@ -23,7 +23,7 @@ class MatrixInstruction:
     operand_type: str  # as the intrinsic takes it
     modifiers: tuple[int, ...] = (0, 0, 0)
     # The tile row that each lane supplies as first operand, chosen so that it receives four neighbouring rows.
-    row_digits: tuple[Digit, ...] = (Digit("thread", MMA_SIDE, 1),)
+    row_digits: tuple[Digit, Digit] = (Digit("thread", 4, 1), Digit("thread", 4, 4))
 
 
 @dataclass(frozen=True)
