@@ -119,7 +119,8 @@ class Captures:
         elif isinstance(thing, np.ndarray):
             self._probe(thing.tobytes)
         elif isinstance(thing, getattr(sys.modules.get("torch"), "Tensor", ())):
-            self._probe(lambda: repr(thing.tolist()))
+            tensor: Any = thing
+            self._probe(lambda: repr(tensor.tolist()))
         elif isinstance(thing, functools.partial):
             self._visit((thing.func, thing.args, thing.keywords))
         elif isinstance(thing, ModuleType):
