@@ -13,7 +13,8 @@ from wavec.runtime.threads import thread_count
 Key = TypeVar("Key")
 
 _TURN_SECONDS = 0.04
-_BATCHES = 5  # of calls in a turn, whose median is the turn's time
+_LONG_SECONDS = 0.25  # a call that takes this long is its own warm-up
+_BATCH_SECONDS = 5e-4  # long beside a wait for a GPU, and short beside the stalls that the median should drop
 _NAP_SECONDS, _MOST_NAPS = 0.01, 40
 
 
@@ -49,12 +50,16 @@ def _turn(run: Callable[[], object], wait: Callable[[], object]) -> float:
         return (time.perf_counter() - start) / calls
 
     _settle()
-    first = batch(1)  # wakes the threads and fills the caches
-    if first > _TURN_SECONDS:
-        return first  # which makes no difference to so long a call
-    calls = max(1, int(_TURN_SECONDS / (second := batch(1))))
-    batches = min(calls, _BATCHES)
-    return statistics.median([second, *(batch(calls // batches) for _ in range(batches))])
+    # Threads that have just woken take a while to spread over the cores, so a warm-up is a span and not one call.
+    warm_up = [batch(1)]
+    if warm_up[0] > _LONG_SECONDS:
+        return warm_up[0]
+    while sum(warm_up) < _TURN_SECONDS / 2:
+        warm_up.append(batch(1))
+    calls, times = max(1, int(_BATCH_SECONDS / min(warm_up))), list[float]()
+    while sum(times) * calls < _TURN_SECONDS:
+        times.append(batch(calls))
+    return statistics.median(times)
 
 
 def take_turns(

@@ -11,7 +11,7 @@ def tunings(tmp_path, monkeypatch):
     """Each test has a tuning file of its own, no GPU, and turns that take no time."""
     monkeypatch.setenv("WAVEC_TUNING_FILE", str(path := tmp_path / "stored" / "tuning.json"))
     monkeypatch.setattr(sweeps, "find_gpu", lambda target: None)
-    monkeypatch.setattr(turns, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(turns, "_LONG_SECONDS", 0)
     monkeypatch.setattr(turns, "_MOST_NAPS", 0)
     yield path
     forget_launches()

@@ -1,4 +1,5 @@
 import collections
+import itertools
 import time
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 
 import wavec as wv
 from wavec import Grid, Memory, Register, Tile, f16, f32
-from wavec.bench.harness import Shape, sweep
+from wavec.bench.harness import Shape, sweep, turns
 from wavec.bench.harness.iree_peer import iree_peers
 from wavec.bench.harness.judges import reduced
 from wavec.bench.harness.operands import Operands
@@ -109,6 +110,14 @@ def test_ranking_follows_the_median_on_a_made_up_clock(monkeypatch):
     monkeypatch.setattr(time, "perf_counter", lambda: clock["now"])
     ranked = sweep([SHAPE], ["lucky once", "steady"], kernel=kernel, peers=False, rounds=3).ranked(SHAPE)
     assert [(row.label, row.seconds, row.spread) for row in ranked] == [("steady", 2, 0), ("lucky once", 3, 1)]
+
+
+def test_a_turn_leaves_out_the_slow_calls_after_a_pause(monkeypatch):
+    costs, clock = itertools.chain([0.008, 0.008], itertools.repeat(0.001)), collections.Counter()
+    monkeypatch.setattr(turns, "_LONG_SECONDS", 1)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock["now"])
+    ((_, seconds),) = turns.take_turns({"rival": lambda: clock.update(now=next(costs))}, 1)
+    assert seconds == pytest.approx(0.001)
 
 
 def test_ctrl_c_keeps_what_was_measured():
