@@ -14,7 +14,7 @@ from wavec.runtime.workspace import give_back_workspace, take_workspace
 from wavec.targets.model import Gpu
 
 _DTYPES = (wv.f32, wv.f64, wv.i32, wv.i64)
-_SHORT_ROW = 256
+_SHORT_ROW, _LONG_TILE = 256, 4096
 _CPU_ELEMENTS_PER_THREAD = 1 << 16  # below which waking another thread costs more than it saves
 
 
@@ -30,7 +30,10 @@ def _choose_tile(array: Array, on_gpu: bool) -> tuple[int, int, int]:
         return 64, 64, 16  # vectors run down the columns
     if columns <= _SHORT_ROW:
         return (64, 64, 4) if on_gpu else (256, 64, 4)
-    return (1, 4096, 64) if on_gpu else (1 if rows < 16 else 8, 1024, 64)
+    if on_gpu or columns > 16 * _LONG_TILE:
+        return 1, _LONG_TILE, 64
+    # Padding is folded like anything else, so a row should not be much shorter than its tiles.
+    return (4, _LONG_TILE, 16) if columns > 3 * _LONG_TILE // 4 else (16, 512, 8)
 
 
 def _launch(operation: Any, x: Array, values: Any, indices: Any) -> None:
