@@ -3,9 +3,11 @@
 import contextlib
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
+import psutil
 import threadpoolctl
 
 from wavec.runtime.threads import thread_count
@@ -15,6 +17,7 @@ Key = TypeVar("Key")
 _TURN_SECONDS = 0.04
 _LONG_SECONDS = 0.25  # a call that takes this long is its own warm-up
 _BATCH_SECONDS = 5e-4  # long beside a wait for a GPU, and short beside the stalls that the median should drop
+_BUSY_CORES = 0.25  # that others may take from the timed threads
 _NAP_SECONDS, _MOST_NAPS = 0.01, 40
 
 
@@ -62,10 +65,24 @@ def _turn(run: Callable[[], object], wait: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
+def _others_seconds() -> float:
+    """The processor time that other processes have used."""
+    times = psutil.cpu_times()
+    return float(times.user + times.system + getattr(times, "nice", 0)) - time.process_time()
+
+
 def take_turns(
     rivals: Mapping[Key, Callable[[], object]], rounds: int, wait: Callable[[], object] = lambda: None
 ) -> Iterator[tuple[Key, float]]:
     """Each turn's rival and its seconds a call. All have run before, and `wait` returns when the device is idle."""
+    start, others = time.perf_counter(), _others_seconds()
     for number in range(rounds):
         for key in list(rivals)[:: -1 if number % 2 else 1]:
             yield key, _turn(rivals[key], wait)
+    spare = (psutil.cpu_count() or 1) - thread_count() + _BUSY_CORES
+    if _others_seconds() - others > spare * max(time.perf_counter() - start, _LONG_SECONDS):
+        warnings.warn(
+            "other processes are taking the cores, so these timings mean little. "
+            "Peers whose threads spin suffer most, which flatters wavec.",
+            stacklevel=1,
+        )

@@ -13,6 +13,7 @@ def tunings(tmp_path, monkeypatch):
     monkeypatch.setattr(sweeps, "find_gpu", lambda target: None)
     monkeypatch.setattr(turns, "_LONG_SECONDS", 0)
     monkeypatch.setattr(turns, "_MOST_NAPS", 0)
+    monkeypatch.setattr(turns, "_others_seconds", lambda: 0)
     yield path
     forget_launches()
 

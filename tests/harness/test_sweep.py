@@ -120,6 +120,12 @@ def test_a_turn_leaves_out_the_slow_calls_after_a_pause(monkeypatch):
     assert seconds == pytest.approx(0.001)
 
 
+def test_a_busy_machine_gets_a_warning(monkeypatch):
+    monkeypatch.setattr(turns, "_others_seconds", itertools.count(step=10**6).__next__)
+    with pytest.warns(UserWarning, match="other processes are taking the cores"):
+        sweep([SHAPE], ["right"], kernel=Pretender(), peers=False, rounds=1)
+
+
 def test_ctrl_c_keeps_what_was_measured():
     shapes = [SHAPE, Shape(8, 8, 8, dtype="f32")]
     results = sweep(shapes, ["right", "interrupts"], kernel=Pretender(), peers=False, rounds=3)
