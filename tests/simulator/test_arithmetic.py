@@ -6,7 +6,7 @@ import pytest
 import triton
 import triton.language as tl
 
-from .triton_kernels import compile_for
+from wavec.bench.triton_compile import compile_for
 
 TARGETS = ("gfx90a", "gfx942", "gfx950")
 SIZE = 512

@@ -6,10 +6,11 @@ import re
 import numpy as np
 import pytest
 
+from wavec.bench.iree_matmul import matmul_assembly
 from wavec.simulator import Fault, Pointer, launch
 
 from .handwritten import descriptor, fault_of, kernel, mutate
-from .iree_kernels import matmul_assembly, operands, run_matmul
+from .iree_kernels import operands, run_matmul
 
 SHAPE = (128, 64, 512)
 SEEDS = range(4)

@@ -1,62 +1,7 @@
-"""Triton kernels, compiled to assembly for a GPU that is not there."""
+"""Triton kernels with masks: a matmul, and a stream-K that spins."""
 
-from dataclasses import dataclass
-from functools import cache
-
-import numpy as np
 import triton
 import triton.language as tl
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-
-from wavec.simulator import launch
-
-TYPE_NAMES = {
-    "float16": "fp16",
-    "bfloat16": "bf16",
-    "float32": "fp32",
-    "float64": "fp64",
-    "float8_e4m3fn": "fp8e4nv",
-    "float8_e5m2": "fp8e5",
-    "float8_e4m3fnuz": "fp8e4b8",
-    "float8_e5m2fnuz": "fp8e5b16",
-    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
-}
-OPTIONS = ("num_warps", "num_stages", "matrix_instr_nonkdim", "kpack", "waves_per_eu")
-
-
-@dataclass(frozen=True)
-class Compiled:
-    asm: str
-    lds: int
-
-    def run(self, workgroups, args, **options):
-        unused_scratch = [np.empty(0, np.uint8)] * 2
-        return launch(self.asm, (workgroups, 1, 1), [*args, *unused_scratch], dynamic_lds=self.lds, **options)
-
-
-def compile_for(kernel, target, args, buffers=True, **constants):
-    """Specialize as Triton's JIT would. Without `buffers`, pointers may span over 2 GiB and get global loads."""
-    types = tuple("*" * isinstance(arg, np.ndarray) + TYPE_NAMES[arg.dtype.name] for arg in args)
-    aligned = tuple(isinstance(arg, np.ndarray) or bool(arg % 16 == 0) for arg in args)
-    return _compile(kernel, target, types, aligned, buffers, tuple(constants.items()))
-
-
-@cache
-def _compile(kernel, target, types, aligned, buffers, settings):
-    constants = {name: value for name, value in settings if name not in OPTIONS}
-    signature = dict(zip(kernel.arg_names, types, strict=False)) | dict.fromkeys(constants, "constexpr")
-    attributes = {
-        (number,): [["tt.divisibility", 16]] * aligned[number] + [["tt.pointer_range", 32]] * (buffers and "*" in kind)
-        for number, kind in enumerate(types)
-    }
-    compiled = triton.compile(
-        ASTSource(kernel, signature, constants, attributes),
-        target=GPUTarget("hip", target, 64),
-        options={name: value for name, value in settings if name in OPTIONS},
-    )
-    return Compiled(compiled.asm["amdgcn"], compiled.metadata.shared)
 
 
 @triton.jit
