@@ -118,6 +118,9 @@ def fingerprint(name: str, thing: Any) -> tuple[int, str, object]:
     Several times quicker than `describe`, whose checks the caller makes once for each key.
     """
     kind, torch = type(thing), sys.modules.get("torch")
+    if kind is np.ndarray:
+        address, read_only = thing.__array_interface__["data"]
+        return address, "cpu", (kind, thing.dtype, thing.shape, thing.strides, read_only, address % ALIGNMENT)
     if torch is not None and isinstance(thing, torch.Tensor):
         try:
             address, device = thing.data_ptr(), "cpu" if thing.is_cpu else str(thing.device)
