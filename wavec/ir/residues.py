@@ -71,7 +71,7 @@ def _combine(operator: str, left: Residue, right: Residue) -> Residue:
 
 
 def residue_of(value: Value, definitions: Mapping[Value, Op]) -> Residue:
-    """Arithmetic is taken not to overflow, but a cast to a narrower type keeps only the low bits."""
+    """Indices are taken not to overflow 32 bits, but a cast to less than that keeps only the low bits."""
     known: dict[Value, Residue] = {}
 
     def find(current: Value) -> Residue:
@@ -91,7 +91,7 @@ def residue_of(value: Value, definitions: Mapping[Value, Op]) -> Residue:
             return first.times(Residue(0, -1))
         if op.operator in ("cast", "broadcast"):
             source, target = op.operands[0].dtype, op.result.dtype
-            keeps_value = source is target or (target.kind == "int" and target.bits > source.bits)
+            keeps_value = source is target or (target.kind == "int" and target.bits >= min(32, source.bits + 1))
             fits = first.modulus == 0 and 0 <= first.remainder < 1 << target.bits - 1
             return (
                 first if keeps_value or fits else Residue.of(math.gcd(first.modulus, 1 << target.bits), first.remainder)

@@ -1,5 +1,6 @@
 """`select`, on values, structs and memories."""
 
+from dataclasses import replace
 from typing import Any
 
 from wavec.dtypes import Record, boolean
@@ -9,7 +10,7 @@ from wavec.ir.ops import If
 from wavec.lang.memory import Memory, Place, require_alike
 from wavec.lang.register import RecordRegister, as_record
 from wavec.lang.scope import current
-from wavec.lang.values import apply, as_condition, as_operand, describe, unify
+from wavec.lang.values import Traced, apply, as_condition, as_operand, describe, join_edges, unify
 
 
 def _select_memory(condition: object, chosen: Memory, other: Memory) -> Memory:
@@ -44,4 +45,10 @@ def _select_values(condition: object, operands: list[Any]) -> Any:
     test = as_operand(condition)
     if test.value.dtype is not boolean:
         raise TraceError(f"a condition must be boolean, not {describe(test.value)}", "Compare it with something.")
-    return apply("select", [test, *operands])
+    result = apply("select", [test, *operands])
+    if test.value.dims:
+        return result
+    # One whole side is taken, so the edges of the other must not apply.
+    dims = result._operand.value.dims
+    varying = [replace(each, uniform=each.uniform | set(dims).difference(each.value.dims)) for each in operands]
+    return Traced(replace(result._operand, edges=join_edges(varying, dims)))

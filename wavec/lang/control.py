@@ -10,29 +10,20 @@ from wavec.expressions import Expression, symbol_name
 from wavec.ir.core import Region, Value, scalar
 from wavec.ir.ops import For, If
 from wavec.lang.bytecode import loop_variable, skips_code, starts_for_statement
-from wavec.lang.edges import Edge, Edges, along, merge
+from wavec.lang.edges import along
 from wavec.lang.indices import tiles
 from wavec.lang.rebinding import Snapshot
 from wavec.lang.register import Register, live_registers
 from wavec.lang.scope import Scope, current, left_early
-from wavec.lang.values import Operand, TileIndex, Traced, as_condition, as_index, compute
-
-
-def _join_edges(paths: Sequence[Operand], dims: Sequence[str]) -> Edges:
-    """The edges of a register that several paths reach. A path with none, such as a constant's, has no say."""
-    joined: list[Edge] = []
-    for dim in dims:
-        distinct = list(dict.fromkeys(filter(None, (along(path.edges, dim) for path in paths))))
-        agreed = len(distinct) <= 1 and all(edge.scope.is_open for edge in merge(*distinct))
-        joined += merge(*distinct) if agreed else [Edge.lost(dim)]
-    return tuple(joined)
+from wavec.lang.values import Operand, TileIndex, Traced, as_condition, as_index, compute, join_edges
 
 
 def _join(registers: Sequence[Register], anchors: Sequence[Scope], *paths: Sequence[Operand]) -> tuple[Value, ...]:
     """Gives each register the value that it has after a loop or a branch."""
     for register, anchor, *states in zip(registers, anchors, *paths, strict=True):
         sources = frozenset[int]().union(*(state.sources for state in states))
-        register._operand = Operand(Value(register._kind), _join_edges(states, register._kind.dims), sources=sources)
+        edges, uniform = join_edges(states, register._kind.dims), frozenset.intersection(*(s.uniform for s in states))
+        register._operand = Operand(Value(register._kind), edges, sources=sources, uniform=uniform)
         register._anchor = anchor
     return tuple(register._operand.value for register in registers)
 
@@ -48,7 +39,9 @@ class _Carries:
 
     def enter(self) -> tuple[Value, ...]:
         for register, state in zip(self.registers, self.before, strict=True):
-            register._operand = Operand(Value(register._kind), state.edges, sources=state.sources)
+            register._operand = Operand(
+                Value(register._kind), state.edges, sources=state.sources, uniform=state.uniform
+            )
         return self.values()
 
     def values(self) -> tuple[Value, ...]:
@@ -58,10 +51,13 @@ class _Carries:
         after = [register._operand for register in self.registers]
         for register, first, last in zip(self.registers, self.before, after, strict=True):
             for dim in register._kind.dims:
-                if (id(register), dim) in scope.contracted and along(first.edges, dim) != along(last.edges, dim):
+                changed = along(first.edges, dim) != along(last.edges, dim)
+                moves = any(edge.number is None or not edge.scope.is_open for edge in along(last.edges, dim))
+                summed, assigned = ((id(register), dim, how) in scope.relied_on for how in (True, False))
+                if changed and (summed or (assigned and moves)):
                     raise TraceError(
-                        f"this loop sums over {dim} of a register before it moves the register along {dim}",
-                        "Read the tile in the iteration that uses it. The compiler prefetches by itself.",
+                        f"this loop uses a register before moving it along {dim}, so its edge is unknown there",
+                        "Read the tile in the iteration that uses it, or fill its padding with `wv.unmasked`.",
                         scope.location,
                     )
         return _join(self.registers, self.anchors, self.before, after)

@@ -41,6 +41,17 @@ def along(edges: Edges, dim: str) -> Edges:
     return tuple(edge for edge in edges if edge.dim == dim)
 
 
+def one_place(edges: Edges) -> Edges:
+    """The edges, unless they are of different tiles along one dimension: then which elements count is ambiguous."""
+    for dim in dict.fromkeys(edge.dim for edge in edges):
+        if len({edge.number for edge in along(edges, dim)} - {None}) > 1:
+            raise TraceError(
+                f"this combines tiles from different places along {dim}, so its edge is ambiguous",
+                "Accumulate them one at a time, or fill the padding of each first with `wv.unmasked`.",
+            )
+    return edges
+
+
 def _exists(edge: Edge) -> Value:
     if edge.number is None:
         raise TraceError(

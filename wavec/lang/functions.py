@@ -10,8 +10,8 @@ from wavec.errors import TraceError
 from wavec.expressions import Expression, as_term
 from wavec.ir.core import TileType, Value
 from wavec.ir.ops import Mma
-from wavec.lang.edges import along, fill_padding, merge
-from wavec.lang.register import broadcast_to, live_registers, tile_dims
+from wavec.lang.edges import along, fill_padding, merge, one_place
+from wavec.lang.register import broadcast_to, note_use, tile_dims
 from wavec.lang.scope import current
 from wavec.lang.values import Operand, Traced, apply, as_operand, compute, describe, unify
 from wavec.terms import combine
@@ -74,12 +74,8 @@ def unmasked(value: object, fill: object = 0) -> Traced:
 
 def without_padding(operand: Operand, dim: str, filler: Value) -> Value:
     """The tile ready to be summed over `dim`."""
-    trace = current()
-    for register in live_registers():
-        if id(register) in operand.sources:
-            for scope in trace.scopes[trace.scopes.index(register._anchor) + 1 :]:
-                scope.contracted.add((id(register), dim))
-    return fill_padding(operand.value, along(operand.edges, dim), filler)
+    note_use(operand, (dim,), summed=True)
+    return fill_padding(operand.value, one_place(along(operand.edges, dim)), filler)
 
 
 def mma(left: object, right: object) -> Traced:
@@ -104,4 +100,5 @@ def mma(left: object, right: object) -> Traced:
     start = build.constant(0.0 if kind.dtype.is_float else 0, kind.dtype, kind.dims)
     edges = tuple(edge for edge in merge(*(operand.edges for operand in operands)) if edge.dim != depth)
     result = build.define(Mma(masked[0], masked[1], start), kind)
-    return Traced(Operand(result, edges, sources=operands[0].sources | operands[1].sources))
+    sources, plain = operands[0].sources | operands[1].sources, all(operand.zero_padded for operand in operands)
+    return Traced(Operand(result, edges, sources=sources, adds_nothing=plain))

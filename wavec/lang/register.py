@@ -9,7 +9,7 @@ from wavec.errors import TraceError
 from wavec.expressions import symbol_name
 from wavec.ir.core import TileType
 from wavec.ir.ops import Compute
-from wavec.lang.edges import Edge, along, fill_padding, merge
+from wavec.lang.edges import Edge, along, fill_padding, merge, one_place
 from wavec.lang.memory import Memory, require_alike
 from wavec.lang.scope import Scoped, current
 from wavec.lang.values import Operand, Traced, as_operand, compute, describe
@@ -28,7 +28,7 @@ def broadcast_to(operand: Operand, dims: tuple[str, ...]) -> Operand:
     if set(operand.value.dims) == set(dims):
         return operand
     value = current().builder.define(Compute("broadcast", (operand.value,)), TileType(dims, operand.value.dtype))
-    return replace(operand, value=value)
+    return replace(operand, value=value, uniform=operand.uniform | set(dims).difference(operand.value.dims))
 
 
 def conform(thing: object, kind: TileType, destination: str) -> Operand:
@@ -96,14 +96,19 @@ class Register(Traced):
         trace.scope.last_branch = None
         if self._scope not in trace.scopes:
             self._use()
+        note_use(new, self._kind.dims, summed=False, apart_from=self)
         if id(self) not in new.sources:
             self._operand, self._anchor = new, trace.scope
             return
-        arriving = [edge for edge in new.edges if edge not in old.edges]
-        moving = tuple(edge for edge in arriving if not trace.encloses(edge.scope, self._anchor))
-        steady = [edge for edge in arriving if edge not in moving]
+        arriving = tuple(edge for edge in new.edges if edge not in old.edges)
+        # The register takes on an edge only if it holds nothing of its own there, and will stay at that place.
+        steady = [edge for edge in arriving if edge.dim in old.uniform and trace.encloses(edge.scope, self._anchor)]
         edges = merge(old.edges, steady, (Edge.lost(edge.dim) for edge in arriving if along(old.edges, edge.dim)))
-        self._operand = Operand(fill_padding(new.value, moving, old.value), edges, sources=new.sources)
+        masked = tuple(edge for edge in arriving if edge not in steady or new.increment_of is not old.value)
+        value = fill_padding(new.value, one_place(masked), old.value)
+        self._operand = Operand(
+            value, edges, sources=new.sources, uniform=new.uniform - {edge.dim for edge in arriving}
+        )
 
     __iadd__ = _in_place("add")
     __isub__ = _in_place("sub")
@@ -183,3 +188,12 @@ class MemoryRegister(Memory):
 
 def live_registers() -> list[Any]:
     return [register for scope in current().scopes for register in scope.registers]
+
+
+def note_use(operand: Operand, dims: tuple[str, ...], summed: bool, apart_from: object = None) -> None:
+    """Tells each open loop that what it carries in a register is relied on with the edges that it had on entry."""
+    trace = current()
+    for register in live_registers():
+        if id(register) in operand.sources and register is not apart_from:
+            for scope in trace.scopes[trace.scopes.index(register._anchor) + 1 :]:
+                scope.relied_on.update((id(register), dim, summed) for dim in dims)

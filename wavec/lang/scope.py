@@ -35,7 +35,8 @@ class Scope:
     is_open: bool = True
     registers: list[Any] = field(default_factory=list)  # declared here
     used: dict[int, object] = field(default_factory=dict)  # traced objects that the region reads, by id
-    contracted: set[tuple[int, str]] = field(default_factory=set)  # carried registers, by id, summed over a dim
+    # Carried registers, by id, that were summed over a dimension or else assigned to another register.
+    relied_on: set[tuple[int, str, bool]] = field(default_factory=set)
     last_branch: Any = None  # what an `otherwise` here would continue
 
 

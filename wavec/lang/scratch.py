@@ -14,7 +14,7 @@ from wavec.ir.core import ScratchType, TileType, Value
 from wavec.ir.ops import Gather, Scatter, Scratch
 from wavec.ir.residues import residue_of
 from wavec.ir.traverse import definitions
-from wavec.lang.edges import fill_padding
+from wavec.lang.edges import fill_padding, merge
 from wavec.lang.functions import bitcast, cast
 from wavec.lang.memory import Site, find_field
 from wavec.lang.register import conform
@@ -96,7 +96,7 @@ def _gather(buffer: Value, index: Traced) -> Traced:
 def _scatter(value: Operand, buffer: Value, index: Traced) -> None:
     build, operand = current().builder, cast(index, i64 if index.dtype is i64 else i32)._read()
     # Padding is sent out of range, where nothing is stored.
-    kept = fill_padding(operand.value, operand.edges, build.constant(-1, operand.value.dtype))
+    kept = fill_padding(operand.value, merge(operand.edges, value.edges), build.constant(-1, operand.value.dtype))
     build.add(Scatter(value.value, buffer, kept))
 
 

@@ -12,7 +12,7 @@ from wavec.errors import TraceError
 from wavec.expressions import Expression
 from wavec.ir.core import Value
 from wavec.ir.operators import OPERATORS
-from wavec.lang.edges import Edge, Edges, merge
+from wavec.lang.edges import Edge, Edges, along, merge
 from wavec.lang.scope import Scoped, current
 
 
@@ -24,6 +24,19 @@ class Operand:
     edges: Edges = ()
     zero_padded: bool = False
     sources: frozenset[int] = frozenset()  # ids of the registers that it was computed from
+    uniform: frozenset[str] = frozenset()  # dimensions along which it is one value repeated, so no place is special
+    adds_nothing: bool = False  # past its edges, short of multiplying a zero by infinity
+    increment_of: Value | None = None  # the tile that it equals past its edges, because nothing was added there
+
+
+def join_edges(paths: Sequence[Operand], dims: Sequence[str]) -> Edges:
+    """The edges of a tile that is one of several. A path on which it is one value repeated has no say."""
+    joined: list[Edge] = []
+    for dim in dims:
+        distinct = list(dict.fromkeys(along(path.edges, dim) for path in paths if dim not in path.uniform))
+        agreed = len(distinct) <= 1 and all(edge.scope.is_open for edge in merge(*distinct))
+        joined += merge(*distinct) if agreed else [Edge.lost(dim)]
+    return tuple(joined)
 
 
 def describe(value: Value) -> str:
@@ -219,7 +232,11 @@ def apply(operator: str, operands: Sequence[Operand], dtype: DType | None = None
     result = current().builder.compute(operator, *values, dtype=dtype)
     edges = merge(*(operand.edges for operand in operands))
     zero_padded = operator == "cast" and operands[0].zero_padded
-    return Traced(Operand(result, edges, zero_padded, frozenset().union(*(operand.sources for operand in operands))))
+    sources = frozenset[int]().union(*(operand.sources for operand in operands))
+    uniform = frozenset(result.dims).difference(*(set(each.value.dims) - each.uniform for each in operands))
+    pairs = (operands, operands[::-1]) if operator == "add" else ()
+    base = next((first.value for first, second in pairs if second.zero_padded or second.adds_nothing), None)
+    return Traced(Operand(result, edges, zero_padded, sources, uniform, increment_of=base))
 
 
 def compute(operator: str, *things: object) -> Traced:

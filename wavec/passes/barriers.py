@@ -6,7 +6,7 @@ from wavec.ir.core import Kernel, Op, Region, Value
 from wavec.ir.effects import global_accesses, scratch_accesses
 from wavec.ir.lowered import Allocate, AwaitCopies, Barrier, Copy, Sweep
 from wavec.ir.ops import Arrive, Atomic, For, If
-from wavec.ir.traverse import walk
+from wavec.ir.traverse import defined_in, walk
 from wavec.layout.distribution import Distribution
 from wavec.passes.allocate import origins
 
@@ -69,9 +69,11 @@ class _Placer:
 
     def loop(self, op: For, state: State) -> tuple[Op, State]:
         arguments = op.body.arguments[1:]
-        entry = self.carry(state, op.initial, arguments)
+        entry, inner = self.carry(state, op.initial, arguments), set(defined_in([op]))
         while True:
             body, end = self.region(op.body, entry)
+            # A memory that the loop makes may lie elsewhere at the next turn, under other threads.
+            end = frozenset(replace(touch, owners=None) if touch.place in inner else touch for touch in end)
             widened = entry | self.carry(end, op.body.yields, arguments)
             if widened == entry:
                 return replace(op, body=body), self.carry(entry, arguments, op.results)

@@ -14,7 +14,9 @@ from dataclasses import dataclass, replace
 from wavec.dtypes import boolean, i64
 from wavec.ir.core import Kernel, Op, Region, Value
 from wavec.ir.ops import Access, Argument, Arrive, Atomic, Compute, Constant, For, If, Read, Workgroup, Write
+from wavec.ir.residues import residue_of
 from wavec.ir.signature import BoundsCheck, address_name, scalar_name
+from wavec.ir.traverse import definitions
 from wavec.ir.views import Narrow, Part, Permute, Reinterpret, Slice, View
 from wavec.passes.flow import memory_origins, origin_name
 from wavec.passes.intervals import Interval, interval_of
@@ -27,11 +29,13 @@ class _Known:
 
     extents: tuple[Term, ...]
     address: Term
+    sliced: bool = False  # loops are written for the whole, so passing a slice's end is no mistake
 
 
 class _Analysis:
     def __init__(self, kernel: Kernel, sizes: Mapping[str, int]) -> None:
         self.kernel, self.sizes, self.origins = kernel, sizes, memory_origins(kernel)
+        self.defined = definitions(kernel.body.ops)
         self.intervals: dict[Value, Interval] = {}
         self.memories: dict[Value, _Known] = {}
         for value, parameter in zip(kernel.body.arguments, kernel.parameters, strict=True):
@@ -77,7 +81,7 @@ class _Analysis:
                 # A place that is only offered to `select` may never be used.
                 used = certain and not isinstance(op, Narrow)
                 checks = (
-                    self.view(op)
+                    self.view(op, certain)
                     if isinstance(op, Slice | Permute | Part | Reinterpret)
                     else self.access(op.access, used)
                 )
@@ -112,7 +116,7 @@ class _Analysis:
             interval, size = self.interval(index.value), self.sizes[index.dim] if index.dim else 1
             first, last = (None if end is None else combine("mul", end, size) for end in (interval.low, interval.high))
             yield from self.physical(access.memory, axis, None if last is None else combine("add", last, size))
-            if known is None:
+            if known is None or known.sliced:
                 continue
             extent = known.extents[axis]
             # Unless both ends are reached, only a range that lies wholly outside is a proof.
@@ -126,10 +130,10 @@ class _Analysis:
             if lowest is not None:
                 yield BoundsCheck(name, axis, combine("lt", lowest, 0), lowest, extent, False, None)
 
-    def view(self, op: Slice | Permute | Part | Reinterpret) -> Iterator[BoundsCheck]:
+    def view(self, op: Slice | Permute | Part | Reinterpret, certain: bool) -> Iterator[BoundsCheck]:
         source = self.memories.get(op.memory)
         if isinstance(op, Reinterpret):
-            yield from self.reinterpret(op, source)
+            yield from self.reinterpret(op, source, certain)
         elif isinstance(op, Slice):
             yield from self.physical(op.memory, op.axis, self.interval(op.stop).high)
             start, stop = self.interval(op.start).point, self.interval(op.stop).point
@@ -138,45 +142,38 @@ class _Analysis:
                 start = combine("min", combine("max", start, 0), extents[op.axis])
                 extents[op.axis] = combine("sub", combine("min", combine("max", stop, start), extents[op.axis]), start)
                 skipped = product([start, *extents[op.axis + 1 :], op.memory.dtype.bytes])
-                self.memories[op.result] = _Known(tuple(extents), combine("add", source.address, skipped))
+                self.memories[op.result] = _Known(tuple(extents), combine("add", source.address, skipped), sliced=True)
         elif source is not None:
             extents = [source.extents[axis] for axis in op.order] if isinstance(op, Permute) else list(source.extents)
             self.memories[op.result] = replace(source, extents=tuple(extents))
 
-    def reinterpret(self, op: Reinterpret, source: _Known | None) -> Iterator[BoundsCheck]:
+    def reinterpret(self, op: Reinterpret, source: _Known | None, certain: bool) -> Iterator[BoundsCheck]:
         for axis in range(len(op.memory.type.dims)):
             yield from self.physical(op.memory, axis, None)
         offset, shape = self.interval(op.offset), [self.interval(extent).point for extent in op.shape]
-        extents = tuple(extent for extent in shape if extent is not None)
-        if (
-            source is None
-            or len(extents) < len(shape)
-            or offset.variables is None
-            or offset.low is None
-            or offset.high is None
-        ):
+        extents, low, high = tuple(extent for extent in shape if extent is not None), offset.low, offset.high
+        if source is None or len(extents) < len(shape) or low is None or high is None:
             return
         name, dtype = origin_name(self.origins[op.memory]), op.result.dtype
+
+        def check(violated: Term, reached: Term, extent: Term, problem: str) -> BoundsCheck:
+            return BoundsCheck(
+                name, 0, violated, reached, extent, False, None, f"this {dtype} view of `{name}` {problem}"
+            )
+
+        reaches_ends = offset.point is not None or (certain and offset.variables is not None)
+        highest, lowest = (high, low) if reaches_ends else (low, high)
         room = product([*source.extents, op.memory.dtype.bytes])
-        end = combine("add", offset.high, product([*extents, dtype.bytes]))
-        misplaced = combine("mod", combine("add", source.address, offset.high), dtype.alignment)
-        view = f"this {dtype} view of `{name}`"
-        for violated, reached, extent, message in (
-            (
-                combine("lt", room, end),
-                end,
-                room,
-                f"{view} ends at byte {{reached}}, and overruns its {{extent}} bytes",
-            ),
-            (combine("lt", offset.low, 0), offset.low, room, f"{view} starts at byte {{reached}}, before the memory"),
-            (
-                combine("ne", misplaced, 0),
-                offset.high,
-                dtype.alignment,
-                f"{view} at byte {{reached}} is misaligned: its address must be a multiple of {{extent}}",
-            ),
-        ):
-            yield BoundsCheck(name, 0, violated, reached, extent, False, None, message)
+        end = combine("add", highest, product([*extents, dtype.bytes]))
+        yield check(combine("lt", room, end), end, room, "ends at byte {reached}, and overruns its {extent} bytes")
+        yield check(combine("lt", lowest, 0), lowest, room, "starts at byte {reached}, before the memory")
+        step = residue_of(op.offset, self.defined).modulus
+        second = combine("min", combine("add", low, step), high) if step > 1 else low
+        for start in (low, second, high) if reaches_ends else ():
+            misplaced = combine("ne", combine("mod", combine("add", source.address, start), dtype.alignment), 0)
+            yield check(
+                misplaced, start, dtype.alignment, "at byte {reached} is misaligned for its {extent}-byte elements"
+            )
         if offset.point is not None:
             self.memories[op.result] = _Known(extents, combine("add", source.address, offset.point))
 

@@ -33,7 +33,7 @@ def narrowed_loads(kernel: Kernel, gpu: Gpu) -> tuple[str, ...]:
     for sweep in (op for op in ops if isinstance(op, Sweep)):
         for read in (op for op in sweep.body.ops if isinstance(op, Read) and set(op.access.dims) in shapes):
             describe = defined[read.access.memory]
-            address = defined[describe.address] if isinstance(describe, Describe) else None
+            address = defined.get(describe.address) if isinstance(describe, Describe) else None
             if cause := _cause(read, sweep, gpu):
                 name = f"`{address.parameter}`" if isinstance(address, Address) else "a view"
                 notes.append(f"loads from {name} are {cause}")
