@@ -13,12 +13,12 @@ _SMALL, _SQUARE = (132, 128, 256), (258, 256, 256)
 _SMALL_ELEMENTS = 1 << 18  # up to this many in the larger operand, one kernel serves every shape
 # By short side: the long side and the depth, for a long operand that lies along K, and for one that lies across it.
 _ALONG = {1: (192, 2048), 4: (192, 2048), 16: (384, 1024), 64: (384, 1024)}
-_ACROSS = {1: (2048, 8), 4: (2048, 8), 32: (1024, 16)}
+_ACROSS = {1: (2048, 4), 4: (2048, 8), 32: (1024, 16)}
 _CONVERTED = (192, 256)  # a long operand that must be converted is packed, and must then fit L2
 _WIDE = (256, 516, 256)
 _WORK_PER_THREAD = 1 << 22  # multiply-adds below which waking another thread costs more than it saves
-_SHARES_PER_THREAD = 4  # threads draw them as they finish, which evens out edge tiles and busy cores
-_MANY_TILES_PER_THREAD = 16
+_BOUND_BY_LOADS = 16  # rows or columns
+_SHARES_PER_THREAD, _STEPS_PER_SHARE, _MANY_TILES_PER_THREAD = 4, 4, 16
 
 
 def cpu_tiles(problem: Problem, form: Form) -> list[Tile]:
@@ -46,14 +46,18 @@ def choose_for_cpu(problem: Problem, cpu: Cpu, threads: int, config: GemmConfig,
     tile = config.tile or cpu_tiles(problem, form)[0]
     tiles, steps = count_tiles(problem, tile, form.copies)
     # A skinny product is bound by its loads, which cost about as much as it would with 16 rows or columns.
-    worthwhile = form.copies * max(problem.m, 16) * max(problem.n, 16) * problem.k // _WORK_PER_THREAD
+    work = form.copies * max(problem.m, 16) * max(problem.n, 16) * problem.k
+    busy = max(1, min(threads, tiles * steps, work // _WORK_PER_THREAD))
+    # With one share each, a thread finds its part of a skinny product's operand still in its own cache next time.
+    # Larger products are cut finer and drawn as threads finish, which evens out edge tiles and busy cores.
+    finer = busy > 1 and min(problem.m, problem.n) > _BOUND_BY_LOADS
     # Splitting a tile costs a trip through the partial buffer, so it is only done to balance a few of them.
-    whole = isinstance(form.products, DepthGroups) or tiles >= _MANY_TILES_PER_THREAD * threads
+    whole = isinstance(form.products, DepthGroups) or (finer and tiles >= _MANY_TILES_PER_THREAD * busy)
     schedule: Schedule = config.schedule or ("data-parallel" if whole else "streamk")
-    shares = (
-        min(tiles, 64 * threads) if schedule == "data-parallel" else min(tiles * steps, _SHARES_PER_THREAD * threads)
-    )
-    workgroups = min(shares, worthwhile) if threads > 1 else 1
-    if schedule != "data-parallel" and workgroups > threads:
-        workgroups -= workgroups % threads
+    if schedule == "data-parallel":
+        workgroups = min(tiles, 64 * busy if busy > 1 else 1)
+    else:
+        workgroups = busy * (
+            min(_SHARES_PER_THREAD, max(1, tiles * steps // (busy * _STEPS_PER_SHARE))) if finer else 1
+        )
     return Choice(tile, schedule, config.workgroups or max(1, workgroups))

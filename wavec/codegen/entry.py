@@ -103,7 +103,8 @@ def _emit_cpu(context: Context, cpu: Cpu, lowered: Lowered, layout: str, abi: Ab
     else:
         launch, counter = _launch_values(mlir, layout, abi), pointer(0)
         scratch = mlir.offset(counter, mlir.constant(CPU_HEADER_BYTES, "i64"))
-    task = mlir.resize(_dispatch_index(mlir), "i64")
+    # The calling thread and the workers run separate dispatches, so they draw their numbers too.
+    task = mlir.resize(_dispatch_index(mlir) if embedded else count_up(context, mlir.offset(counter, 4)), "i64")
     context.scratch = mlir.offset(scratch, mlir.multiply(task, lowered.scratch_bytes))
     saved, exact = (mlir.offset(context.scratch, lowered.scratch_bytes - back) for back in (8, 4))
     clobbers = "r,~{memory}" + "".join(f",~{{{register}}}" for register in cpu.float_control_clobbers)

@@ -36,7 +36,7 @@ def _executable(symbol: str, layout: str, workgroup: str, visibility: str) -> st
     }}"""
 
 
-def host_function(symbol: str, written: tuple[bool, ...], constants: int, asynchronous: bool) -> str:
+def host_function(symbol: str, written: tuple[bool, ...], constants: int) -> str:
     """`main(buffers..., sizes..., workgroups, constants...)`, and then a fence to wait for and one to signal.
 
     Each written buffer is tied to a result, so the dispatch works in place.
@@ -50,26 +50,24 @@ def host_function(symbol: str, written: tuple[bool, ...], constants: int, asynch
         *(f"%bytes{place}: i64" for place in places),
         "%count: i32",
         *(f"{word}: i32" for word in words),
-        *(("%wait: !hal.fence", "%signal: !hal.fence") if asynchronous else ()),
+        "%wait: !hal.fence",
+        "%signal: !hal.fence",
     ]
-    wait = "wait(%wait) =>" if asynchronous else ""
     lines = ["%groups = arith.index_castui %count : i32 to index"]
     for place in places:
         lines.append(f"%size{place} = arith.index_castui %bytes{place} : i64 to index")
-        lines.append(f"%in{place} = hal.tensor.import {wait} %buffer{place} : !hal.buffer -> {tensor[place]}")
+        lines.append(f"%in{place} = hal.tensor.import wait(%wait) => %buffer{place} : !hal.buffer -> {tensor[place]}")
     lines.append(
         f"{', '.join(f'%out{place}' for place in outputs)} = flow.dispatch @{symbol}::@{symbol}[%groups]"
         f"({', '.join([*words, *(f'%in{place}' for place in places)])})"
         f" : ({', '.join([*['i32'] * constants, *tensor])})"
         f" -> ({', '.join(f'%in{place}{{%size{place}}}' for place in outputs)})"
     )
-    if asynchronous:
-        joined = f"{', '.join(f'%out{place}' for place in outputs)} : {', '.join(['tensor<?xi8>'] * len(outputs))}"
-        done = ", ".join(f"%done{place}" for place in outputs)
-        lines.append(f"{done} = hal.tensor.barrier join({joined}) => %signal : !hal.fence")
+    joined = f"{', '.join(f'%out{place}' for place in outputs)} : {', '.join(['tensor<?xi8>'] * len(outputs))}"
+    done = ", ".join(f"%done{place}" for place in outputs)
+    lines.append(f"{done} = hal.tensor.barrier join({joined}) => %signal : !hal.fence")
     for place in outputs:
-        source = f"%done{place}" if asynchronous else f"%out{place}"
-        lines.append(f"%result{place} = hal.tensor.export {source} : {tensor[place]} -> !hal.buffer")
+        lines.append(f"%result{place} = hal.tensor.export %done{place} : {tensor[place]} -> !hal.buffer")
     lines.append(
         f"util.return {', '.join(f'%result{place}' for place in outputs)} : {', '.join(['!hal.buffer'] * len(outputs))}"
     )
@@ -90,7 +88,7 @@ def build_module(
     workgroup = (
         f"workgroup_size = [{lowered.threads}, 1, 1] subgroup_size = {target.lanes}" if isinstance(target, Gpu) else ""
     )
-    host = host_function(symbol, written, abi.constants, asynchronous=on_gpu) if with_host else ""
+    host = host_function(symbol, written, abi.constants) if with_host else ""
     for dialect in _DIALECTS:
         ir.Context.current.get_dialect_descriptor(dialect)  # which loads it
     # With no host function to use it, only a public executable survives.

@@ -13,7 +13,7 @@ from wavec.errors import ConfigError
 from wavec.ir.signature import Signature, Variant, offset_name, scalar_name, stride_name
 
 MAX_CONSTANTS, MAX_BINDINGS = 64, 16  # IREE's
-CPU_HEADER_BYTES = 64  # of scratch: the counter from which tasks draw workgroups, and a cache line to itself
+CPU_HEADER_BYTES = 64  # of scratch: the counters from which tasks draw workgroups and their own numbers
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Hashable
 from typing import Any
@@ -12,43 +13,48 @@ import numpy as np
 from iree.runtime._binding import create_hal_driver, disable_leak_checker
 
 from wavec.ir.abi import CPU_HEADER_BYTES
-from wavec.runtime.program import Dispatch
+from wavec.runtime.program import Dispatch, Program
 from wavec.runtime.threads import thread_count
 from wavec.targets.cpu import host
 from wavec.targets.model import Cpu
 
 _PAGE = 4096
-
-
-def invoke(context: Any, function: Any, buffers: list[Any], numbers: list[int]) -> None:
-    """Calls a kernel's host function."""
-    arguments = runtime.VmVariantList(len(buffers) + len(numbers))
-    for buffer in buffers:
-        arguments.push_ref(buffer)
-    deque(map(arguments.push_int, numbers), maxlen=0)  # the loop, without the interpreter
-    context.invoke(function, arguments, runtime.VmVariantList(len(buffers)))
+# Waking a sleeping core can take longer than a whole small launch. So workers spin for a while after one, as OpenMP's
+# do, and the caller spins for a while before it sleeps.
+_SPIN_MICROSECONDS = 200
 
 
 class _Pool:
-    """An IREE device with its own workers. With one thread, work runs inline, which is far quicker to start."""
+    """An IREE device with its own workers. With none, work runs inline on the calling thread."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, workers: int) -> None:
         self.instance = runtime.VmInstance()
-        # The flag is global to the process, and read when a driver is made.
-        runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
+        # The flags are global to the process, and read when a driver is made.
+        flags = "--task_topology_group_count={}", "--task_worker_spin_us={}"
+        runtime.flags.parse_flags(flags[0].format(workers), flags[1].format(_SPIN_MICROSECONDS))
         try:
-            self.device = create_hal_driver("local-task" if threads > 1 else "local-sync").create_default_device()
+            self.device = create_hal_driver("local-task" if workers else "local-sync").create_default_device()
         finally:
-            runtime.flags.parse_flags("--task_topology_group_count=0")
+            runtime.flags.parse_flags(*(flag.format(0) for flag in flags))
         self.hal = runtime.create_hal_module(self.instance, self.device)
+        self.no_fence = runtime.HalFence(0)
         self.local = threading.local()
 
-    def load(self, vmfb: bytes) -> tuple[Any, Any]:
-        module = runtime.VmModule.copy_buffer(self.instance, vmfb)
-        return runtime.VmContext(self.instance, [self.hal, module]), module.lookup_function("main")
+    def start(self, program: Program, buffer: Any, numbers: list[int], signal: Any) -> None:
+        """Calls the kernel's host function, which returns at once if the pool has workers."""
+        if self not in program.loaded:
+            module = runtime.VmModule.copy_buffer(self.instance, program.file("vmfb"))
+            program.loaded[self] = runtime.VmContext(self.instance, [self.hal, module]), module.lookup_function("main")
+        context, main = program.loaded[self]
+        arguments = runtime.VmVariantList(len(numbers) + 3)
+        arguments.push_ref(buffer)
+        deque(map(arguments.push_int, numbers), maxlen=0)  # the loop, without the interpreter
+        arguments.push_ref(self.no_fence)
+        arguments.push_ref(signal)
+        context.invoke(main, arguments, runtime.VmVariantList(1))
 
     def scratch(self, size: int) -> tuple[Any, Any, int]:
-        """The calling thread's scratch: a view of its counter, its buffer, and its size."""
+        """The calling thread's scratch: a view of its counters, its buffer, and its size."""
         found: tuple[Any, Any, int] | None = getattr(self.local, "scratch", None)
         if found is None or found[2] < size:
             raw = np.empty(size + _PAGE, np.uint8)
@@ -56,7 +62,7 @@ class _Pool:
             memory = runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_LOCAL
             usage = runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING
             buffer = self.device.allocator.import_host_allocation(aligned, int(memory), int(usage))
-            found = self.local.scratch = aligned[:4].data.cast("i"), buffer, size
+            found = self.local.scratch = aligned[:8].data.cast("q"), buffer, size
         return found
 
 
@@ -64,12 +70,12 @@ _pools: dict[int, _Pool] = {}
 _lock = threading.Lock()
 
 
-def _pool(threads: int) -> _Pool:
-    if threads not in _pools:
+def _pool(workers: int) -> _Pool:
+    if workers not in _pools:
         with _lock:
-            if threads not in _pools:
-                _pools[threads] = _Pool(threads)
-    return _pools[threads]
+            if workers not in _pools:
+                _pools[workers] = _Pool(workers)
+    return _pools[workers]
 
 
 def _abandon_pools() -> None:
@@ -102,10 +108,20 @@ class CpuDevice:
     def run(self, dispatch: Dispatch) -> None:
         program = dispatch.program
         threads = thread_count() if dispatch.workgroups > 1 else 1
-        pool, tasks = _pool(threads), min(threads, dispatch.workgroups)
-        if pool not in program.loaded:
-            program.loaded[pool] = pool.load(program.file("vmfb"))
-        counter, buffer, size = pool.scratch(CPU_HEADER_BYTES + tasks * program.scratch_bytes)
-        counter[0] = 0
-        context, main = program.loaded[pool]
-        invoke(context, main, [buffer], [size, tasks, *dispatch.constants])
+        inline, tasks = _pool(0), min(threads, dispatch.workgroups)
+        counters, buffer, size = inline.scratch(CPU_HEADER_BYTES + tasks * program.scratch_bytes)
+        counters[0] = 0
+        if tasks == 1:
+            inline.start(program, buffer, [size, 1, *dispatch.constants], inline.no_fence)
+            return
+        # The calling thread works too, rather than giving up its core to a worker that has yet to wake.
+        workers = _pool(threads - 1)
+        done = workers.device.create_semaphore(0)
+        workers.start(program, buffer, [size, tasks - 1, *dispatch.constants], runtime.HalFence.create_at(done, 1))
+        try:
+            inline.start(program, buffer, [size, 1, *dispatch.constants], inline.no_fence)
+            deadline = time.perf_counter() + _SPIN_MICROSECONDS / 1e6
+            while not done.query() and time.perf_counter() < deadline:
+                pass
+        finally:
+            done.wait(1)  # even if interrupted, since the workers are using the arguments
