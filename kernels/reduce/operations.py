@@ -55,7 +55,7 @@ def _first(precedes: Callable[[Any, Any], Any], left: tuple[Any, Any], right: tu
     return wv.select(keep, value, other), wv.select(keep, index, other_index)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operation:
     dtype: wv.DType
     parts: tuple[_Part, ...]
@@ -64,7 +64,7 @@ class Operation:
     def indexed(self) -> bool:
         return self.parts[0].precedes is not None
 
-    @property
+    @functools.cached_property
     def state(self) -> Any:
         """The fields are the results, in order."""
         fields = {"value": self.dtype, "index": wv.i32} if self.indexed else {"value": self.dtype}

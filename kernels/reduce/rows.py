@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 import wavec as wv
-from wavec.kernels.reduce.kernel import BC, BR, BS, BT, SPLITS, T, reduce_kernel
+from wavec.kernels.reduce.kernel import BC, BR, BS, BT, SPLITS, G, T, reduce_kernel
 from wavec.kernels.reduce.operations import BITWISE, NAMES, WITH_IDENTITY, find_operation
 from wavec.runtime.arrays import Array, describe, is_tensor
 from wavec.runtime.devices import find_device
@@ -44,11 +44,13 @@ def _launch(operation: Any, x: Array, values: Any, indices: Any) -> None:
     wanted = device.compute_units if on_gpu else min(device.compute_units, rows * columns // _CPU_ELEMENTS_PER_THREAD)
     splits = max(-(-tiles // tile[2]), min(tiles, wanted // blocks))
     split_rows, counters = (rows, blocks) if splits > 1 else (0, 0)
+    # One run of rows for each CPU thread, which then finds them in its own cache next time.
+    grid = {G: blocks if on_gpu else max(1, min(blocks, wanted)), SPLITS: splits}
     state = operation.state
     workspace = take_workspace(device.queue, x.device, split_rows * splits * state.bytes, counters * wv.i32.bytes)
     partials = Array(workspace.data, (split_rows, splits), (splits, 1), state, x.device, True, workspace.owner)
     arrivals = Array(workspace.counters, (counters,), (1,), wv.i32, x.device, True, workspace.owner)
-    reduce_kernel(operation)(x, values, indices, partials, arrivals, config=_config(*tile), symbols={SPLITS: splits})
+    reduce_kernel(operation)(x, values, indices, partials, arrivals, config=_config(*tile), symbols=grid)
     give_back_workspace(device.queue, workspace)
 
 

@@ -191,7 +191,7 @@ x = np.ones((800, 32), np.float32)
 scaling(2)(x, np.empty_like(x), 0)
 for _ in range(200):  # a worker names itself once it runs
     names = [open(f"/proc/self/task/{task}/comm").read() for task in os.listdir("/proc/self/task")]
-    if (workers := sum("worker" in name for name in names)) >= 3:
+    if (workers := sum("worker" in name for name in names)) >= 2:
         break
     time.sleep(0.05)
 print(workers)
@@ -199,5 +199,5 @@ print(workers)
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux's list of threads")
-def test_a_launch_starts_as_many_workers_as_asked():
-    assert run_python(THREADS, WAVEC_NUM_THREADS="3") == "3\n"
+def test_a_launch_uses_as_many_threads_as_asked_with_the_caller_among_them():
+    assert run_python(THREADS, WAVEC_NUM_THREADS="3") == "2\n"

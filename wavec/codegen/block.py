@@ -57,8 +57,8 @@ class Block:
                 return {point: constant(mlir, op.value, op.result.dtype, own.width)}
             case Iota():
                 (dim,) = own.dims
-                first = vectors.splat(mlir, mlir.resize(mlir.add(self.position[dim], shift[dim]), "i32"), own.width)
-                return {point: mlir.add(first, vectors.ramp(mlir, own.width, "i32"))}
+                first = vectors.splat(mlir, mlir.resize(self.position[dim], "i32"), own.width)
+                return {point: mlir.add(first, vectors.ramp(mlir, own.width, "i32", start=shift[dim]))}
             case Compute():
                 values = [vectors.splat(mlir, self.fragment(value, shift), own.width) for value in op.operands]
                 return {point: compute(mlir, op, values, context.constants.get(op.operands[-1]), not context.on_gpu)}

@@ -16,7 +16,6 @@ from wavec.ir.ops import Access
 
 Loader = Callable[[Mapping[str, int], int], Ssa]
 _PREFETCH_BYTES, _LINE_BYTES = 512, 64
-_FOR_READING = (0, 3, 1)  # a read, into every level, of data
 
 
 class _MicroKernel:
@@ -54,18 +53,15 @@ class _MicroKernel:
         )
 
     def prefetch(self, position: Position) -> None:
-        """Asks for what lies further along each row that a turn reads in place. A prefetch never faults."""
+        """Asks for what lies further along each row that a turn reads in place."""
         assert self.window is not None
-        mlir, access, op = self.context.mlir, self.window.access, self.op
+        access, op = self.window.access, self.op
         (across,) = set(access.dims) - {access.contiguous}
         distribution = op.vector_distribution if access is op.vector else op.other_distribution
         row_bytes = self.blocks[access.contiguous or ""] * access.memory.dtype.bytes
         for place in distribution.offsets(across):
-            start = self.window.address(position, dict.fromkeys(access.dims, 0) | {across: place})
             for ahead in range(_PREFETCH_BYTES, _PREFETCH_BYTES + row_bytes, _LINE_BYTES):
-                mlir.intrinsic(
-                    "llvm.prefetch", mlir.offset(start, ahead), *(mlir.constant(each, "i32") for each in _FOR_READING)
-                )
+                self.window.prefetch(position, dict.fromkeys(access.dims, 0) | {across: place}, ahead)
 
     def turn(self, position: Position, whole: bool, count: Ssa, carried: list[Ssa]) -> list[Ssa]:
         op, mlir = self.op, self.context.mlir

@@ -1,5 +1,6 @@
 """Emits a reduction: across a thread's registers, within its vectors, and then across lanes."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from wavec.codegen import vectors
@@ -9,12 +10,14 @@ from wavec.codegen.casts import to_storage
 from wavec.codegen.context import Context, Position
 from wavec.codegen.mlir import Ssa, element_of, vector_of, width_of
 from wavec.codegen.scratch import ScratchView
-from wavec.codegen.sweep import Loops, in_either_form
+from wavec.codegen.sweep import Loops, block_size, in_either_form
+from wavec.codegen.window import PointerWindow
 from wavec.ir.core import Value
 from wavec.ir.lowered import Fold
 from wavec.ir.ops import Compute
 from wavec.layout.distribution import Point
 
+_PREFETCH_BYTES, _LINE_BYTES = 512, 64
 State = Sequence[Ssa]  # one vector for each tile that is being folded
 
 
@@ -90,6 +93,15 @@ class _Folder:
             parts if op.results[0].is_tile else [context.uniform(vectors.element(context.mlir, p)) for p in parts],
         )
 
+    def prefetch(self, block: Block) -> None:
+        """A fold along a row streams from memory, and the hardware's own prefetch stops at each page."""
+        dim, size = self.op.dim, block_size(self.distribution, self.op.dim)
+        for window in block.windows.values():
+            if isinstance(window, PointerWindow) and window.access.contiguous == dim:
+                lines = range(_PREFETCH_BYTES, _PREFETCH_BYTES + size * window.access.memory.dtype.bytes, _LINE_BYTES)
+                for row, ahead in itertools.product(self.kept.fragments(), lines):
+                    window.prefetch(block.position, {**dict(zip(self.kept.dims, row, strict=True)), dim: 0}, ahead)
+
     def on_cpu(self) -> None:
         """Each fragment keeps a running state while the loop over the folded dimension runs, innermost."""
         context, op, mlir = self.context, self.op, self.context.mlir
@@ -99,6 +111,7 @@ class _Folder:
             return {point: parts[place * count :][:count] for place, point in enumerate(points)}
 
         def step(block: Block, carried: list[Ssa]) -> list[Ssa]:
+            self.prefetch(block)
             running, arriving = unflatten(carried), self.states(block)
             return [part for point in points for part in self.combine(running[point], arriving[point])]
 

@@ -23,8 +23,8 @@ def splat(mlir: Mlir, value: Ssa, width: int) -> Ssa:
     )
 
 
-def ramp(mlir: Mlir, width: int, kind: str) -> Ssa:
-    return mlir.literal(f"dense<{list(range(width))}>", vector_of(width, kind))
+def ramp(mlir: Mlir, width: int, kind: str, start: int = 0) -> Ssa:
+    return mlir.literal(f"dense<{list(range(start, start + width))}>", vector_of(width, kind))
 
 
 def concatenate(mlir: Mlir, vectors: Sequence[Ssa]) -> Ssa:

@@ -135,6 +135,13 @@ class Captures:
         members = [m for owner in owners for name, m in vars(owner).items() if name in names or name.startswith("__")]
         self._visit(tuple(m for m in members if isinstance(m, FunctionType | property | staticmethod | classmethod)))
         for name in sorted(name for name in names if not name.startswith("__")):
-            if (found := inspect.getattr_static(thing, name, _MISSING)) is not _MISSING:
-                read = getattr if isinstance(found, MemberDescriptorType) else inspect.getattr_static
-                self._probe(functools.partial(read, thing, name, _MISSING))
+            found = inspect.getattr_static(thing, name, _MISSING)
+            if isinstance(found, MemberDescriptorType):
+                self._probe(functools.partial(getattr, thing, name, _MISSING))
+            elif found is not _MISSING:
+                # Looking in each namespace up to the one that has it is far quicker than `getattr_static`.
+                for holder in (thing, *owners):
+                    namespace = getattr(holder, "__dict__", {})
+                    self._entry(namespace, name)
+                    if name in namespace:
+                        break

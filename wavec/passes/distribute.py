@@ -25,6 +25,7 @@ from wavec.passes.spread import Wish, spread_over_loops, spread_over_threads
 from wavec.targets.model import MMA_SIDE, Gpu, Target
 
 Waves = int | tuple[int, int]
+_FOLD_STREAMS = 4
 _ACCUMULATOR_BYTES_PER_WAVE = 16 << 10
 
 
@@ -180,7 +181,9 @@ def distribute(kernel: Kernel, target: Target, waves: Waves) -> tuple[Kernel, li
                 )
                 local = _wishes(alone) + [staged[value] for value in sweep.results if value in staged]
                 resting = [Wish(distribution.dims[-1], itemsize)] if distribution else [] if local else wishes[:1]
-                own = spread_over_loops(family.dims, sizes, local + resting, target, itemsize)
+                # Several streams draw more from memory than one, and a fold of one tile has the registers for them.
+                streams = _FOLD_STREAMS if isinstance(sweep, Fold) and len(sweep.results) == 1 else 1
+                own = spread_over_loops(family.dims, sizes, local + resting, target, itemsize, streams)
             assert own is not None
             chosen[sweep] = own
             if isinstance(sweep, Fold):

@@ -72,9 +72,9 @@ def spread_over_threads(
 
 
 def spread_over_loops(
-    dims: Sequence[str], sizes: Mapping[str, int], wishes: Sequence[Wish], cpu: Cpu, itemsize: int
+    dims: Sequence[str], sizes: Mapping[str, int], wishes: Sequence[Wish], cpu: Cpu, itemsize: int, streams: int = 1
 ) -> Distribution:
-    """`itemsize` is that of the widest type that the tile passes through."""
+    """`itemsize` is that of the widest type that the tile passes through. `streams` rows may go side by side."""
     order, crosswise = _order(dims, wishes)
     main, lanes = order[-1], cpu.vector_bytes // itemsize
     panels = {wish.dim: wish.panel for wish in wishes if wish.panel}
@@ -84,6 +84,8 @@ def spread_over_loops(
         runs[crosswise] = math.gcd(panels.get(crosswise, sizes[crosswise]), lanes)
     else:
         runs[main] = panels[main] // width if main in panels else math.gcd(sizes[main] // width, _CPU_UNROLL)
+        if len(order) > 1 and (together := math.gcd(sizes[order[-2]], streams)) > 1:
+            runs[order[-2]], runs[main] = together, math.gcd(runs[main], 2)
     vectors = {dim: width if dim == main else 1 for dim in order}
     return Distribution.of(
         {
