@@ -9,6 +9,7 @@ from wavec.dtypes import DType, bf16, f32
 from wavec.ir.builder import COMPARISONS
 from wavec.ir.ops import Compute
 
+_LARGEST_WORD = 2**32 - 1
 _FLOAT = {
     "add": "arith.addf",
     "sub": "arith.subf",
@@ -41,10 +42,12 @@ def divide_unsigned(mlir: Mlir, dividend: Ssa, divisor: Ssa, native: bool) -> Ss
     """`native` says whether the target divides 64-bit scalars in hardware."""
     if native or element_of(dividend) != "i64" or width_of(dividend):
         return mlir.binary("divui", dividend, divisor)
-    small = mlir.compare("eq", mlir.binary("shrui", mlir.binary("ori", dividend, divisor), 32), 0)
+    # Any larger divisor also gives zero, so only the dividend has to fit.
+    small = mlir.compare("ult", dividend, _LARGEST_WORD)
 
     def short() -> list[Ssa]:
-        return [mlir.resize(mlir.binary("divui", mlir.resize(dividend, "i32"), mlir.resize(divisor, "i32")), "i64")]
+        words = (mlir.resize(each, "i32") for each in (dividend, mlir.binary("minui", divisor, _LARGEST_WORD)))
+        return [mlir.resize(mlir.binary("divui", *words), "i64")]
 
     return mlir.once(
         ("divide", dividend, divisor),
