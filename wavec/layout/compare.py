@@ -6,7 +6,7 @@ from typing import Any
 
 from wavec.layout.decision import Decision
 from wavec.layout.memory import Layout, packed_strides
-from wavec.terms import OPERATORS, Apply, Term
+from wavec.terms import OPERATORS, Apply, Term, evaluate, symbols_in
 
 
 def _polynomial(term: Term) -> Any:
@@ -33,10 +33,16 @@ def _polynomial(term: Term) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def provably_equal(left: Term, right: Term) -> bool | None:
-    """True or False where that holds for every value of the symbols, and None where it depends on them."""
+    """True or False where that is shown for every value of the symbols, and otherwise None."""
     if left == right:
         return True
-    zero: bool | None = _polynomial(Apply("sub", left, right)).is_zero
+    # Most comparisons are settled by trying two sets of values, which spares a first compile the import of sympy.
+    difference = Apply("sub", left, right)
+    names = sorted(symbols_in(difference))
+    samples = {evaluate(difference, {name: base ** (2 + place) for place, name in enumerate(names)}) for base in (2, 3)}
+    if not names or len(samples) > 1:
+        return None if names else samples == {0}
+    zero: bool | None = _polynomial(difference).is_zero
     return zero
 
 
