@@ -133,7 +133,8 @@ def test_a_simulated_fault_is_a_wrong_result(wavec, monkeypatch):
 
     launch = simulator.launch
     monkeypatch.setattr(simulator, "launch", lambda asm, *a, **k: launch(asm.replace("s_barrier", "s_nop 0"), *a, **k))
-    outcome = outcome_of(wavec(f"{SIMULATED} --json"), status=1)
+    # With no hand-off, the barriers guard only LDS, so no other race can come first.
+    outcome = outcome_of(wavec(f"{SIMULATED.replace('streamk', 'data-parallel')} --json"), status=1)
     assert not outcome["correct"]
     assert outcome["mistake"].startswith("lds-race")
 
