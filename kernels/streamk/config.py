@@ -11,7 +11,7 @@ from wavec.runtime.config import HandOff, check_hand_off, check_waves
 Schedule = Literal["streamk", "hybrid", "data-parallel"]
 SCHEDULES: tuple[Schedule, ...] = ("data-parallel", "hybrid", "streamk")
 Tile = tuple[int, int, int]
-MAX_TILE_SIDE = 2048
+MAX_TILE_SIDE = 8192
 MAX_WORKGROUPS = 1 << 20
 
 

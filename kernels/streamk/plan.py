@@ -1,7 +1,6 @@
 """A GEMM with every choice made: which kernel to launch, on how many workgroups, with how much workspace."""
 
 import functools
-import math
 from dataclasses import dataclass
 
 import wavec as wv
@@ -10,7 +9,7 @@ from wavec.expressions import MAX_SYMBOL
 from wavec.kernels.streamk.choose import choose, with_tuning
 from wavec.kernels.streamk.config import GemmConfig, Schedule, Tile
 from wavec.kernels.streamk.kernel import BK, BM, BN, G, streamk_kernel
-from wavec.kernels.streamk.problem import Form, Problem, count_tiles
+from wavec.kernels.streamk.problem import Form, Problem, band_height, count_tiles
 from wavec.kernels.streamk.storage import packed_form, packed_matrices
 from wavec.runtime.arrays import Array
 from wavec.runtime.classify import row_major
@@ -78,10 +77,9 @@ def _plan(problem: Problem, target: Target, units: int, config: GemmConfig, form
     else:
         sharers = workgroups if period > 1 and workgroups > 1 else 0
     chiplets = target.chiplets if isinstance(target, Gpu) else 1
-    # The tiles that one chiplet has in flight form a square. Under stream-K each workgroup walks its own run of tiles.
     # The order of tiles decides where they are split, and so the bits: it must not depend on `units`.
     in_flight = min(workgroups, target.compute_units) if isinstance(target, Gpu) else workgroups
-    band = max(1, math.isqrt(in_flight // chiplets * tile[1] // tile[0]))
+    band = band_height(in_flight // chiplets, tile)
     accumulator = accumulator_of(problem.dtype)
     plan = Plan(
         streamk_kernel(problem.dtype, accumulator, problem.out_dtype, form.products, form.epilogue),

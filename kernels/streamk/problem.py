@@ -1,5 +1,6 @@
 """A GEMM's sizes and types."""
 
+import math
 from typing import NamedTuple
 
 from wavec.dtypes import FP8, DType, accumulator_of, as_dtype, i32, i64
@@ -31,6 +32,11 @@ class Form(NamedTuple):
 def count_tiles(problem: Problem, tile: Tile, copies: int = 1) -> tuple[int, int]:
     """Tiles of the result, and the K steps of each."""
     return copies * -(-problem.m // tile[0]) * -(-problem.n // tile[1]), max(1, -(-problem.k // tile[2]))
+
+
+def band_height(in_flight: int, tile: Tile) -> int:
+    """In tiles, so that those in flight together form a square."""
+    return max(1, math.isqrt(in_flight * tile[1] // tile[0]))
 
 
 def result_dtype(dtype: DType, requested: object = None, name: str = "out_dtype") -> DType:

@@ -1,13 +1,15 @@
 """Emits an mma on a CPU: loops around a micro-kernel that keeps one block of accumulators in registers."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from wavec.codegen import vectors
-from wavec.codegen.casts import cast, constant
+from wavec.codegen.casts import cast, constant, from_storage
 from wavec.codegen.context import Context, Position
+from wavec.codegen.lookahead import Lookahead, next_step, next_strip, prefetch
 from wavec.codegen.mlir import Ssa, width_of
 from wavec.codegen.scratch import ScratchView
+from wavec.codegen.strips import pack_strip
 from wavec.codegen.sweep import block_size, trip_counts
 from wavec.codegen.window import PointerWindow
 from wavec.ir.core import Value
@@ -15,7 +17,7 @@ from wavec.ir.lowered import Multiply
 from wavec.ir.ops import Access
 
 Loader = Callable[[Mapping[str, int], int], Ssa]
-_PREFETCH_BYTES, _LINE_BYTES = 512, 64
+_PREFETCH_BYTES = 256
 
 
 class _MicroKernel:
@@ -31,17 +33,20 @@ class _MicroKernel:
         self.trips = trip_counts(context, op.vector_distribution, counts) | trip_counts(
             context, op.other_distribution, counts
         )
-        self.window = next(
-            (PointerWindow(context, each) for each in (op.vector, op.other) if isinstance(each, Access)), None
-        )
+        window = next((PointerWindow(context, each) for each in (op.vector, op.other) if isinstance(each, Access)), None)
+        # An operand in memory is either packed by strips or streamed straight into the FMAs.
+        self.stripped, self.streamed = (window, None) if op.strip else (None, window)
+        self.upcoming = [PointerWindow(context, access) for access in op.packed]
 
     def loader(self, operand: Value | Access, position: Position, whole: bool) -> Loader:
         if isinstance(operand, Value):
             return ScratchView(self.context, operand, position).load
-        window, mlir = self.window, self.context.mlir
+        if self.op.strip:
+            return ScratchView(self.context, self.op.strip, {**position, self.rows: 0}).load
+        window, mlir, stored = self.streamed, self.context.mlir, operand.memory.dtype
         assert window is not None
         return lambda shift, length: cast(
-            mlir, window.load(position, shift, length, whole), operand.memory.dtype, self.dtype
+            mlir, from_storage(mlir, window.load(position, shift, length, whole), stored), stored, self.dtype
         )
 
     def fused(self, left: Ssa, right: Ssa, total: Ssa) -> Ssa:
@@ -52,24 +57,43 @@ class _MicroKernel:
             else mlir.add(mlir.multiply(left, right), total)
         )
 
-    def prefetch(self, position: Position) -> None:
-        """Asks for what lies further along each row that a turn reads in place."""
-        assert self.window is not None
-        access, op = self.window.access, self.op
-        (across,) = set(access.dims) - {access.contiguous}
-        distribution = op.vector_distribution if access is op.vector else op.other_distribution
-        row_bytes = self.blocks[access.contiguous or ""] * access.memory.dtype.bytes
-        for place in distribution.offsets(across):
-            for ahead in range(_PREFETCH_BYTES, _PREFETCH_BYTES + row_bytes, _LINE_BYTES):
-                self.window.prefetch(position, dict.fromkeys(access.dims, 0) | {across: place}, ahead)
+    def prefetch_along_rows(self, window: PointerWindow, position: Position) -> None:
+        """With several rows of accumulators, too few loads are in flight to keep memory busy by themselves."""
+        row_bytes = self.blocks[self.columns] * window.access.memory.dtype.bytes
+        for depth in range(self.blocks[self.op.depth]):
+            row = window.address(position, {self.op.depth: depth, self.columns: 0})
+            prefetch(self.context, self.context.mlir.offset(row, _PREFETCH_BYTES), row_bytes)
 
-    def turn(self, position: Position, whole: bool, count: Ssa, carried: list[Ssa]) -> list[Ssa]:
+    def lookaheads(self, counts: Mapping[str, Ssa]) -> list[Lookahead]:
+        context, found = self.context, []
+        turns = context.sizes[self.op.depth] // self.blocks[self.op.depth]
+        if self.stripped:
+            blocks = context.sizes[self.columns] // self.blocks[self.columns]
+            strip, block = counts[self.rows], counts[self.columns]
+            found += next_strip(context, self.stripped, self.blocks[self.rows], strip, block, blocks, turns)
+        if self.upcoming and not self.streamed:
+            mlir = context.mlir
+            done = mlir.add(mlir.multiply(counts[self.rows], self.trips[self.columns]), counts[self.columns])
+            total = mlir.multiply(self.trips[self.rows], self.trips[self.columns])
+            found += (next_step(context, window, self.op.depth, done, total, turns) for window in self.upcoming)
+        return found
+
+    def turn(
+        self,
+        position: Position,
+        lookaheads: Sequence[Lookahead],
+        whole: bool,
+        count: Ssa,
+        carried: list[Ssa],
+    ) -> list[Ssa]:
         op, mlir = self.op, self.context.mlir
         here = {**position, op.depth: mlir.multiply(count, self.blocks[op.depth])}
-        across, down = self.loader(op.vector, here, whole), self.loader(op.other, here, whole)
+        across, down = (self.loader(operand, here, whole) for operand in (op.vector, op.other))
         sums = dict(zip(op.distribution.fragments(), carried, strict=True))
-        if self.window is not None and whole:
-            self.prefetch(here)
+        for start, step in lookaheads:
+            prefetch(self.context, mlir.offset(start, mlir.multiply(count, step)), step)
+        if self.streamed and whole and not self.dots and self.blocks[self.rows] > 1:
+            self.prefetch_along_rows(self.streamed, here)
         # The shorter side of the block is held in registers while the longer passes through one.
         by_column = len(op.distribution.offsets(self.columns)) > len(op.distribution.offsets(self.rows))
 
@@ -88,42 +112,60 @@ class _MicroKernel:
                 sums[row, column] = self.fused(factor(row, depth), vector(column, depth), sums[row, column])
         return list(sums.values())
 
-    def total(self, first: Ssa, lanes: Ssa) -> Ssa:
-        add = functools.partial(self.context.mlir.binary, "addf" if self.dtype.is_float else "addi")
+    def add(self, first: Ssa, second: Ssa) -> Ssa:
+        return self.context.mlir.binary("addf" if self.dtype.is_float else "addi", first, second)
+
+    def across_lanes(self, lanes: Ssa) -> Ssa:
         while (width := width_of(lanes) or 1) > 1:
-            lanes = add(*vectors.resplit(self.context.mlir, [lanes], width // 2))
-        return add(first, lanes)
+            lanes = self.add(*vectors.resplit(self.context.mlir, [lanes], width // 2))
+        return lanes
 
     def block(self, counts: Mapping[str, Ssa]) -> list[Ssa]:
-        """An operand in place is masked only where it ends: in its last turns of the depth, or in its last block."""
-        op, mlir = self.op, self.context.mlir
+        """A streamed operand is masked only where it ends: in its last turns of the depth, or in its last block."""
+        op, mlir, window = self.op, self.context.mlir, self.streamed
         position = {dim: mlir.multiply(count, self.blocks[dim]) for dim, count in counts.items()}
         home = ScratchView(self.context, op.accumulator, position)
         shifts = [{self.rows: row, self.columns: column} for row, column in op.distribution.fragments()]
+        # A deep block starts from zero, so that its place in the accumulator has time to arrive from a far cache.
+        from_zero = self.dots or window is None
         sums = [
-            constant(mlir, 0, self.dtype, self.width) if self.dots else home.load(shift, self.width) for shift in shifts
+            constant(mlir, 0, self.dtype, self.width) if from_zero else home.load(shift, self.width) for shift in shifts
         ]
-        split = self.trips[op.depth]
-        if self.window is not None:
-            whole = {dim: mlir.divide(self.window.remaining(dim), self.blocks[dim]) for dim in self.window.access.dims}
+        if window is None:
+            for row in op.distribution.offsets(self.rows):
+                first = home.pointer({self.rows: row, self.columns: 0})
+                prefetch(self.context, first, self.blocks[self.columns] * self.dtype.bytes)
+        turn, split = functools.partial(self.turn, position, self.lookaheads(counts)), self.trips[op.depth]
+        if window is not None:
+            whole = {dim: mlir.divide(window.remaining(dim), self.blocks[dim]) for dim in window.access.dims}
             (free,) = whole.keys() - {op.depth}
             split = mlir.select(
                 mlir.compare("ult", counts[free], whole[free]), mlir.binary("minui", split, whole[op.depth]), 0
             )
-        sums = mlir.loop(0, split, sums, functools.partial(self.turn, position, True))
-        if self.window is not None:
-            sums = mlir.loop(split, self.trips[op.depth], sums, functools.partial(self.turn, position, False))
+        sums = mlir.loop(0, split, sums, functools.partial(turn, True))
+        if window is not None:
+            sums = mlir.loop(split, self.trips[op.depth], sums, functools.partial(turn, False))
         for total, shift in zip(sums, shifts, strict=True):
-            home.store(self.total(home.load(shift, 1), total) if self.dots else total, shift)
+            part = self.across_lanes(total) if self.dots else total
+            home.store(self.add(home.load(shift, width_of(part) or 1), part) if from_zero else part, shift)
         return []
+
+    def prepare_strip(self, number: Ssa) -> None:
+        mlir, op, rows = self.context.mlir, self.op, self.blocks[self.rows]
+        if self.stripped and op.strip:
+            length = mlir.multiply(self.trips[op.depth], self.blocks[op.depth])
+            pack_strip(self.context, self.stripped, op.strip, mlir.multiply(number, rows), rows, length)
 
 
 def emit_fmas(context: Context, op: Multiply) -> None:
-    """A strip of one operand stays in L1 while the other streams past it from L2. One in place is passed over once."""
+    """A strip of one operand stays in L1 while the other streams past it from L2. One in memory is passed over once."""
     mlir, kernel = context.mlir, _MicroKernel(context, op)
     outer, inner = (kernel.columns, kernel.rows) if isinstance(op.vector, Access) else (kernel.rows, kernel.columns)
 
-    def strip(first: Ssa, _: list[Ssa]) -> list[Ssa]:
-        return mlir.loop(0, kernel.trips[inner], [], lambda second, _: kernel.block({outer: first, inner: second}))
+    def sweep_strip(first: Ssa, _: list[Ssa]) -> list[Ssa]:
+        kernel.prepare_strip(first)
+        return mlir.loop(
+            0, kernel.trips[inner], [], lambda second, _: kernel.block({outer: first, inner: second})
+        )
 
-    mlir.loop(0, kernel.trips[outer], [], strip)
+    mlir.loop(0, kernel.trips[outer], [], sweep_strip)

@@ -15,7 +15,6 @@ _DESCRIPTOR_RANGE = 0x7FFFFFFF
 # Out of range whether or not the hardware adds the scalar offset before it checks.
 _MASKED_OFFSET = 0x80000000
 _SC0_SC1 = 0b10001
-_FOR_READING = (0, 3, 1)  # a prefetch for a read, into every level, of data
 _ALIGNMENT = 1  # a packed struct's fields may lie anywhere, and no target needs more
 
 
@@ -101,12 +100,6 @@ class PointerWindow(Window):
 
     def address(self, position: Position, shift: Mapping[str, int]) -> Ssa:
         return self.context.mlir.offset(self.start(), self._offset(position, shift, "i64"))
-
-    def prefetch(self, position: Position, shift: Mapping[str, int], ahead: int) -> None:
-        """On a CPU, asks for the line `ahead` bytes past an element. A prefetch never faults."""
-        mlir = self.context.mlir
-        hints = (mlir.constant(each, "i32") for each in _FOR_READING)
-        mlir.intrinsic("llvm.prefetch", mlir.offset(self.address(position, shift), ahead), *hints)
 
     def _mask(self, position: Position, shift: Mapping[str, int], length: int) -> Ssa:
         mlir, along = self.context.mlir, self.access.contiguous

@@ -102,7 +102,7 @@ class Multiply(Op):
     """An mma whose operands are in scratch. An accumulator in scratch is updated in place, with no result.
 
     `vector` is the operand whose free dimension runs along the accumulator's vectors. A CPU may read one operand
-    in place, and convert it as it goes.
+    from memory, and convert it as it goes.
     """
 
     vector: Value | Access
@@ -113,6 +113,8 @@ class Multiply(Op):
     other_distribution: Distribution
     step: int  # depth of one instruction
     bounds: tuple[Bound, ...] = ()
+    strip: Value | None = None  # on a CPU, scratch for one block's rows of `other`
+    packed: tuple[Access, ...] = ()  # on a CPU, where the operands in scratch came from, for prefetching
 
     @property
     def depth(self) -> str:

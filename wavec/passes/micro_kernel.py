@@ -1,7 +1,8 @@
 """How an mma maps onto a CPU: which way its vectors run, its block of registers, and what is packed.
 
 Packing an operand pays only if it is then used many times. Where a tile is narrow, the long operand is used once or a
-few times, so it is read in place and its loads overlap the arithmetic.
+few times, so it is streamed from memory and its loads overlap the arithmetic. Otherwise the operand whose vectors are
+loaded is packed whole, for L2, and the one that is broadcast is packed by strips, for L1, if it lies along the depth.
 """
 
 import math
@@ -15,8 +16,9 @@ from wavec.passes.spread import divisors
 from wavec.targets.model import Cpu
 
 _DEPTH_UNROLL = 4
-_NARROW = 256  # up to this many uses, a broadcast operand is read in place
-_VERY_NARROW = 32  # and up to this many, an operand whose vectors are loaded
+_NARROW = 256  # up to this short side, the long operand decides which way vectors run
+_FEW_USES = 32  # up to this many, an operand that lies across the depth is streamed from memory
+_STREAMED_ROWS = 8  # of it at once; more fall out of L1 when they lie a power of two apart
 _MAX_ROWS = 8
 _DOT_ROWS = 4  # streams from memory at once; both more and fewer were slower
 
@@ -77,20 +79,18 @@ def plan_fma(
         return _plan_dots(long, short, depth, sizes, cpu, lanes, stored.bytes)
     # Broadcasting takes an operand along the depth, and vectors take it across. The long one should need no turning.
     lopsided = sizes[short] <= _NARROW and sizes[long] >= 2 * sizes[short] and sources[long].contiguous is not None
-    vector_dim = (short if lengthwise else long) if lopsided else written
-    (other_dim,) = set(sources) - {vector_dim}
+    wanted = (short if lengthwise else long) if lopsided else written
+    other_dim, vector_dim = sorted(sources, key=lambda dim: (math.gcd(sizes[dim], lanes), dim == wanted))
+    streamed = lopsided and vector_dim == long and not lengthwise and sources[long].dtype and sizes[short] <= _FEW_USES
     width = math.gcd(sizes[vector_dim], lanes)
     rows, vectors = _block((sizes[other_dim], sizes[vector_dim] // width), cpu.registers)
     down, across = _digits(sizes[other_dim], rows), _digits(sizes[vector_dim], vectors, width)
-    deep = _digits(sizes[depth], math.gcd(sizes[depth], _DEPTH_UNROLL))
+    deep = _digits(sizes[depth], math.gcd(sizes[depth], _STREAMED_ROWS if streamed else _DEPTH_UNROLL))
     operands = {
         other_dim: Distribution.of({other_dim: down, depth: deep}),
         vector_dim: Distribution.of({depth: deep, vector_dim: across}),
     }
-    # Converting one element at a time would cost more than packing.
-    in_place = (
-        sources[long].dtype is accumulator if lengthwise else sources[long].dtype and sizes[short] <= _VERY_NARROW
-    )
+    by_strips = not streamed and sources[other_dim].dtype and sources[other_dim].contiguous == depth
     return MatrixPlan(
         vector_dim,
         other_dim,
@@ -99,5 +99,6 @@ def plan_fma(
         {other_dim: depth, vector_dim: vector_dim},
         1,
         width * vectors,
-        long if lopsided and in_place else None,
+        long if streamed else other_dim if by_strips else None,
+        rows if by_strips else None,
     )

@@ -61,6 +61,14 @@ def _nonzero_bounds(build: Builder, sweeps: Sequence[Sweep], plan: MatrixPlan) -
     )
 
 
+def _allocate_strip(build: Builder, kernel: Kernel, op: Mma, plan: MatrixPlan, target: Target) -> Value | None:
+    if plan.strip is None or isinstance(target, Gpu):
+        return None
+    dims, dtype = (plan.other_dim, op.depth), op.result.dtype
+    layout = ScratchLayout.rows(dims, {**tile_sizes(kernel), dims[0]: plan.strip}, dtype.bytes, target.cache_line)
+    return build.define(Allocate(location=op.location), ScratchType(dims, dtype, layout))
+
+
 def stage_operands(kernel: Kernel, target: Target, plans: Sequence[MatrixPlan]) -> Kernel:
     remaining_plans = iter(plans)
 
@@ -70,11 +78,14 @@ def stage_operands(kernel: Kernel, target: Target, plans: Sequence[MatrixPlan]) 
         del build.ops[-2:]
         bounds = () if isinstance(target, Gpu) else _nonzero_bounds(build, sweeps, plan)
         buffers: dict[str, Value | Access] = {}
+        packed = []
         for sweep in sweeps:
-            (free,) = set(sweep.dims) - {op.depth}
-            if free == plan.direct and (read := plain_read(sweep)):
+            (free,), read = set(sweep.dims) - {op.depth}, plain_read(sweep)
+            if read and free == plan.direct:
                 buffers[free] = read.access
                 continue
+            if read and read.access.contiguous and len(read.access.dims) == len(sweep.dims):
+                packed.append(read.access)
             kind = ScratchType(sweep.dims, sweep.result.dtype, _operand_layout(kernel, sweep, free, plan, target))
             buffers[free] = buffer = build.define(Allocate(location=op.location), kind)
             build.add(replace(stashing(sweep, buffer), bounds=tuple(b for b in bounds if b.dim in sweep.dims)))
@@ -89,6 +100,8 @@ def stage_operands(kernel: Kernel, target: Target, plans: Sequence[MatrixPlan]) 
                 plan.operands[other],
                 plan.step,
                 bounds,
+                _allocate_strip(build, kernel, op, plan, target),
+                tuple(packed),
                 results=op.results,
                 location=op.location,
             )
