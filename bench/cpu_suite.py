@@ -1,18 +1,20 @@
 """Times wavec's GEMM on the CPU, with its default config, against the faster of its peers on each shape."""
 
 import argparse
+import dataclasses
 import functools
 import os
 import statistics
 import sys
 import tempfile
+import timeit
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from wavec.bench.harness import Shape, read_shapes, suite, sweep
 from wavec.bench.harness.operands import Operands
-from wavec.bench.harness.peers import library_peers
+from wavec.bench.harness.peers import Peer, library_peers
 from wavec.bench.harness.space import DEFAULT
 from wavec.bench.harness.table import default_shares
 from wavec.bench.harness.turns import same_threads, take_turns
@@ -22,11 +24,23 @@ from wavec.kernels.streamk import matmul
 
 _HEADER = ("Layout", "wavec, GFLOP/s", "Peer", "Peer, GFLOP/s", "Speed ratio", "Range")
 _SWEEP_HEADER = ("Layout", "Default", "Best config", "Share of the best")
+_TRIAL_ROWS, _TRIAL_SIDE = 64, 512
+_HOPELESS = 20  # times slower than another peer
 
 
 def selected(shape: Shape) -> bool:
     """From 10 MFLOP to 20 GFLOP, with operands that fit in 200 MB as f32."""
     return 10e6 <= shape.flops <= 20e9 and 4 * (shape.m + shape.n) * shape.k <= 200e6
+
+
+def contenders(operands: Operands) -> dict[str, Peer]:
+    """Leaves out a peer that is hopeless on the first rows. In some layouts torch takes a minute over a 16-bit GEMM."""
+    peers, (m, n, k) = library_peers(operands), operands.shape.problem[:3]
+    if m <= _TRIAL_ROWS:
+        return peers
+    trial = Operands(dataclasses.replace(operands.shape, m=_TRIAL_ROWS, n=min(n, _TRIAL_SIDE), k=min(k, _TRIAL_SIDE)))
+    seconds = {name: min(timeit.repeat(make(trial), number=1, repeat=3)) for name, make in peers.items()}
+    return {name: make for name, make in peers.items() if seconds[name] < _HOPELESS * min(seconds.values())}
 
 
 def against_peers(shapes: Sequence[Shape], rounds: int, ratios: dict[Shape, float]) -> Iterator[list[object]]:
@@ -35,7 +49,7 @@ def against_peers(shapes: Sequence[Shape], rounds: int, ratios: dict[Shape, floa
         if operands.mistake(lambda a, b, out: matmul(a, b, out=out)):
             yield [shape.sizes, shape.layout, WRONG]
             continue
-        peers = {name: make(operands) for name, make in library_peers(operands).items()}
+        peers = {name: make(operands) for name, make in contenders(operands).items()}
         for run in peers.values():
             run()
         ours = functools.partial(matmul, operands.a, operands.b, out=operands.out)
