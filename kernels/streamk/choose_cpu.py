@@ -9,7 +9,7 @@ from wavec.kernels.streamk.problem import Form, Problem, count_tiles
 from wavec.kernels.streamk.products import DepthGroups
 from wavec.targets.model import Cpu
 
-_SMALL, _SQUARE, _TALL = (66, 64, 128), (258, 256, 128), (516, 256, 256)
+_SMALL, _MEDIUM, _SQUARE = (66, 64, 128), (132, 128, 128), (258, 256, 128)
 _SMALL_ELEMENTS = 1 << 15  # up to this many in every matrix, one kernel serves all shapes
 # By short side: the long side and the depth, for a long operand that lies along K, and for one that lies across it.
 # The narrowest are long in the direction that memory runs, since a processor is slow to pick up each new stream.
@@ -30,28 +30,36 @@ def cpu_tiles(problem: Problem, form: Form) -> list[Tile]:
         for side, (length, depth) in (_ALONG if along else _ACROSS).items()
         if min(m, n) <= side
     ]
-    large = [_SQUARE, _TALL] if form.layout[0] == "n" and m > _SQUARE[0] else [_SQUARE]
     if max(m * k, k * n, m * n) <= _SMALL_ELEMENTS:
-        return [_SMALL, *narrow[:2], *large]
-    return [*narrow[:2], *large, _SMALL]
+        return [_SMALL, _MEDIUM, *narrow[:2]]
+    return [*narrow[:2], _SQUARE, _MEDIUM, _SMALL]
+
+
+def _options(problem: Problem, tile: Tile, threads: int, config: GemmConfig, form: Form) -> list[Choice]:
+    """The schedules and workgroup counts that are worth comparing for a tile."""
+    tiles, steps = count_tiles(problem, tile, form.copies)
+    busy = max(1, min(threads, tiles * steps))
+    whole = Choice(tile, "data-parallel", min(tiles, _MOST_WORKGROUPS_PER_THREAD * busy) if busy > 1 else 1)
+    shared = [Choice(tile, config.schedule or "streamk", busy * shares) for shares in _SHARES_PER_THREAD]
+    if config.schedule == "data-parallel" or (config.schedule is None and isinstance(form.products, DepthGroups)):
+        return [whole]
+    if threads == 1 or config.workgroups or min(problem.m, problem.n) <= _BOUND_BY_LOADS:
+        # With one share each, a thread finds its part of a skinny product's operand still in its own cache next time.
+        return shared[:1]
+    if tiles >= _MANY_TILES_PER_THREAD * busy:
+        return shared[-1:] if config.schedule else [whole]
+    return shared if config.schedule else [whole, *shared]
 
 
 def choose_for_cpu(problem: Problem, cpu: Cpu, threads: int, config: GemmConfig, form: Form) -> Choice:
-    tile = config.tile or cpu_tiles(problem, form)[0]
-    tiles, steps = count_tiles(problem, tile, form.copies)
     # A skinny product is bound by its loads, which cost about as much as it would with more rows or columns.
     work = form.copies * max(problem.m, _BOUND_BY_LOADS) * max(problem.n, _BOUND_BY_LOADS) * problem.k
-    busy = max(1, min(threads, tiles * steps, work // _WORK_PER_THREAD))
-    whole = Choice(tile, "data-parallel", min(max(tiles, 1), _MOST_WORKGROUPS_PER_THREAD * busy if busy > 1 else 1))
-    shared = [Choice(tile, config.schedule or "streamk", busy * shares) for shares in _SHARES_PER_THREAD]
-    if config.schedule == "data-parallel" or (config.schedule is None and isinstance(form.products, DepthGroups)):
-        choice = whole
-    elif busy == 1 or min(problem.m, problem.n) <= _BOUND_BY_LOADS:
-        # With one share each, a thread finds its part of a skinny product's operand still in its own cache next time.
-        choice = shared[0]
-    elif tiles >= _MANY_TILES_PER_THREAD * busy:
-        choice = shared[-1] if config.schedule else whole
-    else:
-        options = shared if config.schedule or config.workgroups or not form.exact else [whole, *shared]
-        choice = min(options, key=lambda option: finish_time(problem, option, form.copies, busy))
-    return choice._replace(workgroups=config.workgroups or choice.workgroups)
+    busy = max(1, min(threads, work // _WORK_PER_THREAD))
+    tile = config.tile or cpu_tiles(problem, form)[0]
+    options = _options(problem, tile, busy, config, form)
+    if len(options) > 1:
+        # There are few tiles, so smaller ones may balance better.
+        if config.tile is None and min(tile[:2]) >= _MEDIUM[1]:
+            options += _options(problem, _MEDIUM, busy, config, form)
+        options.sort(key=lambda option: finish_time(problem, option, form.copies, busy))
+    return options[0]._replace(workgroups=config.workgroups or options[0].workgroups)

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from wavec.kernels.streamk.config import Choice
 from wavec.kernels.streamk.problem import Problem, band_height, count_tiles
 
-_LOADS = 16  # bringing in an element of an operand costs about as much as this many multiply-adds
-_SPLIT = 24  # and an element of a split tile this many, for each workgroup that zeroes, writes and adds it
+_LOADS = 6  # bringing in an element of an operand costs about as much as this many multiply-adds
+_SPLIT = 32  # and an element of a split tile this many, for each workgroup that zeroes, writes and adds it
 _STRAGGLER = 1.15  # one thread is taken to be this much slower, as on a busy machine, which favours finer shares
 
 
