@@ -9,7 +9,7 @@ from wavec.kernels.reduce.kernel import BC, BR, BS, BT, SPLITS, G, T, reduce_ker
 from wavec.kernels.reduce.operations import BITWISE, NAMES, WITH_IDENTITY, find_operation
 from wavec.runtime.arrays import Array, describe, is_tensor
 from wavec.runtime.devices import find_device
-from wavec.runtime.results import empty_like
+from wavec.runtime.results import allocator
 from wavec.runtime.workspace import give_back_workspace, take_workspace
 from wavec.targets.model import Gpu
 
@@ -76,8 +76,8 @@ def reduce(x: Any, op: str) -> Any:
         raise ValueError(f"`x` has shape {array.shape}, and an empty row has no {op}")
     operation, rows = find_operation(op, array.dtype), math.prod(leading)
     count = len(operation.parts)
-    values = empty_like((count, rows), array.dtype, x)
-    indices = empty_like((count * operation.indexed, rows), wv.i64, x)
+    values = allocator((count, rows), array.dtype, x)()
+    indices = allocator((count * operation.indexed, rows), wv.i64, x)()
     if rows:
         _launch(operation, describe("x", x.reshape(rows, columns)), values, indices)
     outputs = (values, indices) if operation.indexed else (values,)

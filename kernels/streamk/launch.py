@@ -1,6 +1,5 @@
 """Runs a GEMM on arrays or tensors. All that shapes and strides decide is worked out once, and then looked up."""
 
-import functools
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,7 +26,6 @@ from wavec.runtime.arrays import (
     is_tensor,
     mark_written,
     overlap,
-    torch_module,
 )
 from wavec.runtime.build import Specialization
 from wavec.runtime.classify import is_packed, row_major
@@ -35,6 +33,7 @@ from wavec.runtime.devices import Device, find_device
 from wavec.runtime.kernel import specialization_of
 from wavec.runtime.launcher import REMEMBERED_SHAPES, scalar_bits
 from wavec.runtime.prepared import PreparedLaunch
+from wavec.runtime.results import allocator
 from wavec.runtime.threads import MAX_THREADS
 from wavec.runtime.workspace import Workspace, give_back_workspace, take_workspace
 from wavec.targets.model import Gpu
@@ -46,7 +45,7 @@ _ALIGNED_WORKSPACE = Workspace(0, 0, 0, 0, None)
 class _Prepared:
     allocate: Callable[[], Any]
     plan: Plan
-    for_any_units: bool
+    units: int | None  # of the device, unless the launch is the same on any number
     scalars: tuple[int, ...]
     workspace_sizes: tuple[int, int]
     launch: PreparedLaunch | None  # None if the result is empty
@@ -102,15 +101,6 @@ def _check_offsets(offsets: Array, extent: int) -> None:
         raise ValueError(f"`offsets` must rise from 0 to at most {extent} and never fall, but is {ends}")
 
 
-def _allocator(shape: tuple[int, ...], dtype: DType, like: Any) -> Callable[[], Any]:
-    if not is_tensor(like):
-        return lambda: np.empty(shape, dtype.numpy)
-    torch = torch_module()
-    strides = torch.empty(shape, device="meta").stride()  # `empty` itself takes longer to parse its arguments
-    kind = getattr(torch, dtype.numpy.name)
-    return functools.partial(torch.empty_strided, shape, strides, dtype=kind, device=like.device)
-
-
 def _prepare(
     operation: Operation,
     options: tuple[Any, ...],
@@ -127,8 +117,9 @@ def _prepare(
     result = out or Array(0, gemm.shape, row_major(gemm.shape), gemm.dtype, gemm.a.device, True, None)
     problem, form, (a, b, c), more = arrange(gemm, result)
     form = with_storage(form, a, b, c)
-    plan = plan_gemm(problem, device.target, device.compute_units, config, form)
+    plan = plan_gemm(problem, device.target, units := device.compute_units, config, form)
     alone = plan.workgroups == 1 and not isinstance(device.target, Gpu)
+    same = alone and all(plan_gemm(problem, device.target, count, config, form) == plan for count in (1, MAX_THREADS))
     launch = watched = None
     if 0 not in gemm.shape:
         specialization = specialization_of(plan.kernel, device.target, plan.config)
@@ -137,9 +128,9 @@ def _prepare(
         watched = specialization if operation is MATMUL and gemm.epilogue else None
     operands = enumerate(form.epilogue.operands, 2)
     return _Prepared(
-        _allocator(gemm.shape, gemm.dtype, gemm.a.owner),
+        allocator(gemm.shape, gemm.dtype, gemm.a.owner),
         plan,
-        alone and all(plan_gemm(problem, device.target, units, config, form) == plan for units in (1, MAX_THREADS)),
+        None if same else units,
         plan.scalars,
         (plan.partial_bytes, plan.workspace_bytes - plan.partial_bytes),
         launch,
@@ -167,7 +158,8 @@ def run_gemm(
     names = operation.names
     (a, location, kind_a), (b, _, kind_b) = fingerprint(names[0], things[0]), fingerprint(names[1], things[1])
     addresses = [a, b, 0, 0, 0]  # with room for the result and the workspace
-    key: tuple[object, ...] = (operation.check, options, config, kind_a, kind_b)
+    device = find_device(location)
+    key: tuple[object, ...] = (operation.check, options, config, kind_a, kind_b, target := device.target)
     for place in range(2, len(things)):
         if isinstance(thing := things[place], numbers.Real):
             key += (type(thing),)
@@ -178,20 +170,16 @@ def run_gemm(
     if given := out is not None:
         addresses[2], _, kind = fingerprint("out", out)
         key += ("out", kind)
-    device = find_device(location)
-    target = device.target
-    key += (target,)
-    found = _prepared.get(key)
-    if found is None:  # only the smallest launches are the same on any number of units, and counting those takes time
-        found = _prepared.get((key, device.compute_units))
-    if found is None or (
-        found.watched and found.watched is not specialization_of(found.plan.kernel, target, found.plan.config)
+    if (
+        (found := _prepared.get(key)) is None
+        or (found.units and found.units != device.compute_units)
+        or (found.watched and found.watched is not specialization_of(found.plan.kernel, target, found.plan.config))
     ):
         arguments, result = _describe_all(names, things), _describe("out", out) if given else None
         found = _prepare(operation, options, arguments, result, config or GemmConfig(), device)
         if len(_prepared) >= REMEMBERED_SHAPES:
             _prepared.clear()
-        _prepared[key if found.for_any_units else (key, device.compute_units)] = found
+        _prepared[key] = found
     if found.grouped_extent is not None:
         _check_offsets(_describe("offsets", things[2]), found.grouped_extent)
     if not given:

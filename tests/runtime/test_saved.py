@@ -58,14 +58,18 @@ def test_a_saved_kernel_runs_without_the_compiler(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["kernel.wavec"]
 
 
-def test_a_stored_gpu_kernel_of_format_1_still_runs():
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_gpu_kernel_still_runs(version):
     with wv.simulate("gfx942"):
-        check_scaling(wv.load(STORED / "scale-gfx942-format-1.wavec"), (21, 44))
+        check_scaling(wv.load(STORED / f"scale-gfx942-format-{version}.wavec"), (21, 44))
 
 
 @pytest.mark.skipif(host().name == "neon", reason="it holds x86 code")
-def test_a_stored_cpu_kernel_of_format_1_still_runs():
-    check_scaling(wv.load(STORED / "scale-avx2-format-1.wavec"), (21, 43))
+@pytest.mark.parametrize("threads", ["1", "3"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_cpu_kernel_still_runs(version, threads, monkeypatch):
+    monkeypatch.setenv("WAVEC_NUM_THREADS", threads)
+    check_scaling(wv.load(STORED / f"scale-avx2-format-{version}.wavec"), (21, 43))
 
 
 def test_arguments_of_another_class_are_refused(host_backend, tmp_path):
@@ -132,7 +136,7 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest, files: manifest.update(format=2, parameters=None), "has format 2.*Upgrade wavec"),
+        (lambda manifest, files: manifest.update(format=3, parameters=None), "has format 3.*Upgrade wavec"),
         (lambda manifest, files: manifest.update(format="one"), "damaged"),
         (lambda manifest, files: manifest.pop("grid"), "damaged: it has no 'grid'"),
         (lambda manifest, files: manifest.update(grid=[["pow", 1, 2]]), "damaged: unknown operator"),

@@ -1,13 +1,18 @@
 """The start of a kernel's function: its launch values, its scratch, and which workgroup it is."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from iree.compiler import ir
+
+from wavec.codegen import crew
 from wavec.codegen.body import BodyEmitter
 from wavec.codegen.context import Context
-from wavec.codegen.mlir import Mlir, Ssa
+from wavec.codegen.mlir import Mlir, Ssa, constraints
 from wavec.codegen.synchronize import count_up
-from wavec.ir.abi import CPU_HEADER_BYTES, Abi
+from wavec.ir.abi import CPU_COUNTER_BYTES, CPU_HEADER_BYTES, Abi
 from wavec.ir.builder import Builder
 from wavec.ir.core import Region
 from wavec.ir.signature import offset_name
@@ -34,12 +39,12 @@ def _binding(mlir: Mlir, layout: str, number: int, written: bool) -> Ssa:
     )
 
 
-def _launch_values(mlir: Mlir, layout: str, abi: Abi) -> dict[str, Ssa]:
-    loads = (
-        mlir.op("hal.interface.constant.load", to="i32", layout=layout, ordinal=f"{n} : index")
-        for n in range(abi.constants)
-    )
-    values = {}
+def _pushed(mlir: Mlir, layout: str, number: int) -> Ssa:
+    return mlir.op("hal.interface.constant.load", to="i32", layout=layout, ordinal=f"{number} : index")
+
+
+def _launch_values(mlir: Mlir, abi: Abi, word: Callable[[int], Ssa]) -> dict[str, Ssa]:
+    loads, values = map(word, range(abi.constants)), {}
     for name, count in abi.words:
         values[name] = mlir.resize(next(loads), "i64")
         if count == 2:
@@ -74,15 +79,15 @@ def _run_workgroup(context: Context, lowered: Lowered, launch: Mapping[str, Ssa]
 
 def _bound_launch_values(mlir: Mlir, layout: str, abi: Abi) -> dict[str, Ssa]:
     """With each memory's offset from its binding turned into an address."""
-    launch = _launch_values(mlir, layout, abi)
+    launch = _launch_values(mlir, abi, functools.partial(_pushed, mlir, layout))
     bases = [_binding(mlir, layout, number, written) for number, written in enumerate(abi.written)]
     for name, storage in abi.storages.items():
         launch[offset_name(name)] = mlir.add(bases[storage], launch[offset_name(name)])
     return launch
 
 
-def _emit_gpu(context: Context, lowered: Lowered, layout: str, abi: Abi) -> None:
-    mlir, launch = context.mlir, _bound_launch_values(context.mlir, layout, abi)
+def _emit_gpu(context: Context, lowered: Lowered, launch: Mapping[str, Ssa]) -> None:
+    mlir = context.mlir
     if lowered.scratch_bytes:
         kind = f"memref<{lowered.scratch_bytes}xi8, #gpu.address_space<workgroup>>"
         lds = mlir.op("memref.alloc", to=kind, alignment="256 : i64", operandSegmentSizes="array<i32: 0, 0>")
@@ -90,24 +95,15 @@ def _emit_gpu(context: Context, lowered: Lowered, layout: str, abi: Abi) -> None
     _run_workgroup(context, lowered, launch, _grid(context, lowered, launch), _dispatch_index(mlir))
 
 
-def _emit_cpu(context: Context, cpu: Cpu, lowered: Lowered, layout: str, abi: Abi, embedded: bool) -> None:
-    """Each IREE task has its own scratch, and draws workgroups from a shared counter until none is left."""
-    mlir = context.mlir
-
-    def pointer(binding: int) -> Ssa:
-        return mlir.op("llvm.inttoptr", _binding(mlir, layout, binding, written=True), to="!llvm.ptr")
-
-    if embedded:
-        launch = _bound_launch_values(mlir, layout, abi)
-        counter, scratch = pointer(len(abi.written)), pointer(len(abi.written) + 1)
-    else:
-        launch, counter = _launch_values(mlir, layout, abi), pointer(0)
-        scratch = mlir.offset(counter, mlir.constant(CPU_HEADER_BYTES, "i64"))
-    # The calling thread and the workers run separate dispatches, so they draw their numbers too.
-    task = mlir.resize(_dispatch_index(mlir) if embedded else count_up(context, mlir.offset(counter, 4)), "i64")
-    context.scratch = mlir.offset(scratch, mlir.multiply(task, lowered.scratch_bytes))
+def _emit_task(
+    context: Context, lowered: Lowered, launch: Mapping[str, Ssa], counter: Ssa, scratch: Ssa, task: Ssa
+) -> None:
+    """Each of a CPU's tasks has its own scratch, and draws workgroups from a shared counter until none is left."""
+    mlir, cpu = context.mlir, context.target
+    assert isinstance(cpu, Cpu)
+    context.scratch = mlir.offset(scratch, mlir.multiply(mlir.resize(task, "i64"), lowered.scratch_bytes))
     saved, exact = (mlir.offset(context.scratch, lowered.scratch_bytes - back) for back in (8, 4))
-    clobbers = "r,~{memory}" + "".join(f",~{{{register}}}" for register in cpu.float_control_clobbers)
+    clobbers = constraints("r", cpu.float_control_clobbers)
     mlir.assembly(cpu.save_float_control, clobbers, saved)
     mlir.store(mlir.binary("andi", mlir.load(saved, "i32", 4), ~cpu.flush_bits), exact, 4)
     mlir.assembly(cpu.load_float_control, clobbers, exact)
@@ -126,9 +122,42 @@ def _emit_cpu(context: Context, cpu: Cpu, lowered: Lowered, layout: str, abi: Ab
     mlir.assembly(cpu.load_float_control, clobbers, saved)
 
 
-def emit_function(block: Any, lowered: Lowered, target: Target, layout: str, abi: Abi, embedded: bool) -> None:
-    context = Context(Mlir(block), target, tile_sizes(lowered.kernel), lowered.threads)
-    if isinstance(target, Cpu):
-        _emit_cpu(context, target, lowered, layout, abi, embedded)
-    else:
-        _emit_gpu(context, lowered, layout, abi)
+def _bound_pointer(mlir: Mlir, layout: str, binding: int) -> Ssa:
+    return mlir.op("llvm.inttoptr", _binding(mlir, layout, binding, written=True), to="!llvm.ptr")
+
+
+@contextmanager
+def _inside(function: Any, lowered: Lowered, target: Target) -> Iterator[tuple[Context, Any]]:
+    """Emits before a function's return, and gives its arguments."""
+    block = function.regions[0].blocks[0]
+    with ir.Location.unknown(), ir.InsertionPoint.at_block_terminator(block):
+        yield Context(Mlir(block), target, tile_sizes(lowered.kernel), lowered.threads), list(block.arguments)
+
+
+def emit_dispatched(function: Any, lowered: Lowered, target: Target, layout: str, abi: Abi) -> None:
+    """A kernel that IREE dispatches on its bindings: for a GPU, or for a CPU within another module."""
+    with _inside(function, lowered, target) as (context, _):
+        mlir, launch = context.mlir, _bound_launch_values(context.mlir, layout, abi)
+        if context.on_gpu:
+            _emit_gpu(context, lowered, launch)
+        else:
+            counter, scratch = (_bound_pointer(mlir, layout, len(abi.written) + place) for place in range(2))
+            _emit_task(context, lowered, launch, counter, scratch, _dispatch_index(mlir))
+
+
+def emit_called(functions: Sequence[Any], lowered: Lowered, cpu: Cpu, layout: str, abi: Abi) -> None:
+    """A CPU kernel that stands alone. The functions are the one that IREE dispatches, and then the crew's."""
+    serve, task, post, lead = functions
+    with _inside(serve, lowered, cpu) as (context, _):
+        crew.emit_serve(context, _bound_pointer(context.mlir, layout, 0), _pushed(context.mlir, layout, 0))
+    with _inside(task, lowered, cpu) as (context, (header,)):
+        mlir = context.mlir
+        launch = _launch_values(
+            mlir, abi, lambda n: mlir.load(mlir.offset(header, CPU_COUNTER_BYTES + 4 * n), "i32", 4)
+        )
+        number = count_up(context, mlir.offset(header, 4))
+        _emit_task(context, lowered, launch, header, mlir.offset(header, CPU_HEADER_BYTES), number)
+    with _inside(post, lowered, cpu) as (context, arguments):
+        ir.InsertionPoint.current.ref_operation.operands[0] = crew.emit_post(context, *arguments)
+    with _inside(lead, lowered, cpu) as (context, arguments):
+        crew.emit_lead(context, *arguments)

@@ -33,9 +33,12 @@ class _MicroKernel:
         self.trips = trip_counts(context, op.vector_distribution, counts) | trip_counts(
             context, op.other_distribution, counts
         )
-        window = next((PointerWindow(context, each) for each in (op.vector, op.other) if isinstance(each, Access)), None)
+        window = next(
+            (PointerWindow(context, each) for each in (op.vector, op.other) if isinstance(each, Access)), None
+        )
         # An operand in memory is either packed by strips or streamed straight into the FMAs.
-        self.stripped, self.streamed = (window, None) if op.strip else (None, window)
+        self.stripped = window if op.strip else None
+        self.streamed = None if op.strip else window
         self.upcoming = [PointerWindow(context, access) for access in op.packed]
 
     def loader(self, operand: Value | Access, position: Position, whole: bool) -> Loader:
@@ -164,8 +167,6 @@ def emit_fmas(context: Context, op: Multiply) -> None:
 
     def sweep_strip(first: Ssa, _: list[Ssa]) -> list[Ssa]:
         kernel.prepare_strip(first)
-        return mlir.loop(
-            0, kernel.trips[inner], [], lambda second, _: kernel.block({outer: first, inner: second})
-        )
+        return mlir.loop(0, kernel.trips[inner], [], lambda second, _: kernel.block({outer: first, inner: second}))
 
     mlir.loop(0, kernel.trips[outer], [], sweep_strip)

@@ -1,6 +1,5 @@
 """Emits a reduction: across a thread's registers, within its vectors, and then across lanes."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 
 from wavec.codegen import vectors
@@ -8,6 +7,7 @@ from wavec.codegen.arithmetic import compute
 from wavec.codegen.block import Block, open_windows
 from wavec.codegen.casts import to_storage
 from wavec.codegen.context import Context, Position
+from wavec.codegen.lookahead import prefetch
 from wavec.codegen.mlir import Ssa, element_of, vector_of, width_of
 from wavec.codegen.scratch import ScratchView
 from wavec.codegen.sweep import Loops, block_size, in_either_form
@@ -17,7 +17,7 @@ from wavec.ir.lowered import Fold
 from wavec.ir.ops import Compute
 from wavec.layout.distribution import Point
 
-_PREFETCH_BYTES, _LINE_BYTES = 512, 64
+_PREFETCH_BYTES = 512
 State = Sequence[Ssa]  # one vector for each tile that is being folded
 
 
@@ -98,9 +98,10 @@ class _Folder:
         dim, size = self.op.dim, block_size(self.distribution, self.op.dim)
         for window in block.windows.values():
             if isinstance(window, PointerWindow) and window.access.contiguous == dim:
-                lines = range(_PREFETCH_BYTES, _PREFETCH_BYTES + size * window.access.memory.dtype.bytes, _LINE_BYTES)
-                for row, ahead in itertools.product(self.kept.fragments(), lines):
-                    window.prefetch(block.position, {**dict(zip(self.kept.dims, row, strict=True)), dim: 0}, ahead)
+                for row in self.kept.fragments():
+                    start = window.address(block.position, {**dict(zip(self.kept.dims, row, strict=True)), dim: 0})
+                    ahead = self.context.mlir.offset(start, _PREFETCH_BYTES)
+                    prefetch(self.context, ahead, size * window.access.memory.dtype.bytes)
 
     def on_cpu(self) -> None:
         """Each fragment keeps a running state while the loop over the folded dimension runs, innermost."""

@@ -38,6 +38,11 @@ def shaped_like(value: Ssa, element: str) -> str:
     return vector_of(width_of(value), element)
 
 
+def constraints(operands: str, clobbers: Sequence[str]) -> str:
+    """For assembly that may touch any memory, and these registers."""
+    return ",".join([operands, *(f"~{{{each}}}" for each in ("memory", *clobbers))])
+
+
 class Mlir:
     """Emits at the current insertion point. Types and attributes are given as text, and parsed once each."""
 
@@ -99,9 +104,10 @@ class Mlir:
         )
         return None if to is None else call.results[0]
 
-    def assembly(self, text: str, constraints: str, *operands: Ssa, to: Any = None) -> Ssa:
-        strings = {"asm_string": ir.StringAttr.get(text), "constraints": ir.StringAttr.get(constraints)}
-        call = self.create("llvm.inline_asm", operands, [] if to is None else [to], has_side_effects="unit", **strings)
+    def assembly(self, text: str, constraints: str, *operands: Ssa, to: Any = None, calls: bool = False) -> Ssa:
+        attributes = {"asm_string": ir.StringAttr.get(text), "constraints": ir.StringAttr.get(constraints)}
+        attributes |= {"has_side_effects": "unit"} | ({"is_align_stack": "unit"} if calls else {})
+        call = self.create("llvm.inline_asm", operands, [] if to is None else [to], **attributes)
         return None if to is None else call.results[0]
 
     def literal(self, text: str, kind: str) -> Ssa:

@@ -5,10 +5,11 @@ from typing import Any
 
 from iree.compiler import ir
 
-from wavec.codegen.entry import emit_function
+from wavec.codegen import crew
+from wavec.codegen.entry import emit_called, emit_dispatched
 from wavec.ir.abi import Abi
 from wavec.passes.lower import Lowered
-from wavec.targets.model import Gpu, Target
+from wavec.targets.model import Cpu, Gpu, Target
 
 _DIALECTS = ("amdgpu", "arith", "gpu", "llvm", "math", "memref", "rocdl", "scf", "vector")
 
@@ -18,7 +19,7 @@ def symbol_of(name: str) -> str:
     return "wavec_" + re.sub(r"[^A-Za-z0-9_]", "_", name)[:64]
 
 
-def _executable(symbol: str, layout: str, workgroup: str, visibility: str) -> str:
+def _executable(symbol: str, layout: str, workgroup: str, visibility: str, routines: str) -> str:
     return f"""
     hal.executable.source {visibility} @{symbol} {{
       hal.executable.export public @{symbol} ordinal(0) layout({layout})
@@ -31,7 +32,7 @@ def _executable(symbol: str, layout: str, workgroup: str, visibility: str) -> st
           translation_info = #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline {workgroup}>
         }} {{
           return
-        }}
+        }}{routines}
       }}
     }}"""
 
@@ -80,23 +81,26 @@ def build_module(
     lowered: Lowered, target: Target, abi: Abi, with_host: bool = True, embedded_as: str | None = None
 ) -> Any:
     """Builds in the current MLIR context. `embedded_as` names an executable that another module will dispatch."""
-    on_gpu = isinstance(target, Gpu)
     symbol = embedded_as or symbol_of(lowered.kernel.name)
-    written = abi.written if on_gpu else (*abi.written, True, True) if embedded_as else (True,)
+    called = isinstance(target, Cpu) and not embedded_as
+    # What IREE dispatches of a kernel that is called takes only the mailbox and the number of a session.
+    written = (True,) if called else (*abi.written, True, True) if isinstance(target, Cpu) else abi.written
+    constants = 1 if called else abi.constants
     bindings = ", ".join(f"#hal.pipeline.binding<storage_buffer{'' if writes else ', ReadOnly'}>" for writes in written)
-    layout = f"#hal.pipeline.layout<constants = {abi.constants}, bindings = [{bindings}]>"
+    layout = f"#hal.pipeline.layout<constants = {constants}, bindings = [{bindings}]>"
     workgroup = (
         f"workgroup_size = [{lowered.threads}, 1, 1] subgroup_size = {target.lanes}" if isinstance(target, Gpu) else ""
     )
-    host = host_function(symbol, written, abi.constants) if with_host else ""
     for dialect in _DIALECTS:
         ir.Context.current.get_dialect_descriptor(dialect)  # which loads it
     # With no host function to use it, only a public executable survives.
-    module = ir.Module.parse(
-        _executable(symbol, layout, workgroup, "private" if with_host or embedded_as else "public") + host
-    )
+    visibility = "private" if with_host or embedded_as else "public"
+    executable = _executable(symbol, layout, workgroup, visibility, crew.DECLARATIONS if called else "")
+    module = ir.Module.parse(executable + (host_function(symbol, written, constants) if with_host else ""))
     inner = module.body.operations[0].regions[0].blocks[0].operations[1]
-    block = inner.regions[0].blocks[0].operations[0].regions[0].blocks[0]
-    with ir.Location.unknown(), ir.InsertionPoint.at_block_terminator(block):
-        emit_function(block, lowered, target, layout, abi, embedded=embedded_as is not None)
+    functions = list(inner.regions[0].blocks[0].operations)
+    if called and isinstance(target, Cpu):
+        emit_called(functions, lowered, target, layout, abi)
+    else:
+        emit_dispatched(functions[0], lowered, target, layout, abi)
     return module

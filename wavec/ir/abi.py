@@ -1,8 +1,8 @@
 """What a launch passes to a compiled kernel, in order: bindings, then 32-bit constants.
 
-A GPU kernel has one binding for each storage, and finds a memory at an offset from it. A CPU kernel has one binding,
-its scratch, and is given addresses. Embedded in another IREE module, whose tensors have no fixed address, it has a
-GPU's bindings and then two more: the counter of workgroups, and its scratch.
+A GPU kernel has one binding for each storage, and finds a memory at an offset from it. A CPU kernel is called with its
+scratch, whose header holds the constants, and is given addresses. Embedded in another IREE module, whose tensors have
+no fixed address, it has a GPU's bindings and then two more: the counter of workgroups, and its scratch.
 """
 
 import itertools
@@ -13,7 +13,10 @@ from wavec.errors import ConfigError
 from wavec.ir.signature import Signature, Variant, offset_name, scalar_name, stride_name
 
 MAX_CONSTANTS, MAX_BINDINGS = 64, 16  # IREE's
-CPU_HEADER_BYTES = 64  # of scratch: the counters from which tasks draw workgroups and their own numbers
+CPU_COUNTER_BYTES = 64  # a cache line for the counters from which tasks draw workgroups and their own numbers
+CPU_HEADER_BYTES = CPU_COUNTER_BYTES + 4 * MAX_CONSTANTS
+ROUTINES = ("task", "post", "lead")  # what the caller enters directly in a CPU kernel
+MAILBOX = ("state", "pending", "job", "header", "yield", *ROUTINES)  # 64-bit fields that it shares with the workers
 
 
 @dataclass(frozen=True)

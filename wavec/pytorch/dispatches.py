@@ -8,7 +8,7 @@ from iree.compiler import ir
 
 from wavec.codegen.module import build_module, symbol_of
 from wavec.dtypes import DType
-from wavec.ir.abi import CPU_HEADER_BYTES, abi_of
+from wavec.ir.abi import CPU_COUNTER_BYTES, abi_of
 from wavec.ir.signature import Signature, Variant, offset_name, scalar_name, stride_name
 from wavec.layout.facts import ArgumentClass, Reach
 from wavec.pytorch.staging import Fresh, KernelCall, Size, term_of
@@ -143,7 +143,7 @@ class Embedder:
             count = combine("min", count, tasks)
             written += len(bindings), len(bindings) + 1
             bindings += (
-                body.allocate((CPU_HEADER_BYTES // 4,), "i32", True),
+                body.allocate((CPU_COUNTER_BYTES // 4,), "i32", True),
                 body.allocate((tasks * each,), "i8", False),
             )
         results = [value for value, _, _ in bindings]

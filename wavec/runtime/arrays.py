@@ -124,8 +124,8 @@ def fingerprint(name: str, thing: Any) -> tuple[int, str, object]:
     if torch is not None and isinstance(thing, torch.Tensor):
         try:
             address, device = thing.data_ptr(), "cpu" if thing.is_cpu else str(thing.device)
-            layout = thing.shape, thing.stride(), thing.is_neg(), address == 0, address % ALIGNMENT
-            return address, device, (kind, thing.dtype, device, layout)
+            place = address % ALIGNMENT if address else None
+            return address, device, (kind, thing.dtype, device, thing.shape, thing.stride(), thing.is_neg(), place)
         except RuntimeError:
             pass  # `describe_tensor` says why
     array = describe_tensor(name, thing) if is_tensor(thing) else describe(name, thing)
@@ -154,5 +154,5 @@ def common_device(names: Sequence[str], arrays: Sequence[Array]) -> str:
 
 def mark_written(thing: Any) -> None:
     """Tells autograd, so that a backward pass that saved the tensor raises rather than using the new values."""
-    if is_tensor(thing) and not thing.is_inference():
-        torch_module().autograd.graph.increment_version(thing)
+    if (torch := sys.modules.get("torch")) and isinstance(thing, torch.Tensor) and not thing.is_inference():
+        torch.autograd.graph.increment_version(thing)

@@ -29,7 +29,7 @@ from wavec.targets.lookup import find_target
 from wavec.targets.model import Gpu, Target
 from wavec.terms import OPERATORS, Apply, Term
 
-FORMAT = 1
+FORMAT = 2
 
 
 def _dump(term: Term) -> Any:
@@ -164,7 +164,13 @@ class SavedKernel:
         target = find_target(manifest["target"])
         code = {kind: files[kind] for kind in (("vmfb", "asm") if isinstance(target, Gpu) else ("vmfb",))}
         self._program = Program(
-            variant, abi, manifest["threads"], manifest["scratch_bytes"], tuple(manifest["notes"]), code.__getitem__
+            variant,
+            abi,
+            manifest["threads"],
+            manifest["scratch_bytes"],
+            tuple(manifest["notes"]),
+            code.__getitem__,
+            has_routines=manifest["format"] > 1,
         )
         self._launcher = Launcher(signature, _runnable(target), self._program_for)
 

@@ -1,96 +1,55 @@
-"""Launches on the CPU through IREE's runtime. Kernels are given addresses, so no argument is copied or imported."""
+"""Launches on the CPU. Kernels are given addresses, so no argument is copied or imported.
+
+IREE's runtime loads a kernel and provides the workers. The caller enters the loaded code directly, and shares the work
+through a mailbox at which the workers wait.
+"""
 
 import ctypes
-import os
+import struct
 import threading
-import time
-from collections import deque
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
-import iree.runtime as runtime
-import numpy as np
-from iree.runtime._binding import create_hal_driver, disable_leak_checker
-
-from wavec.ir.abi import CPU_HEADER_BYTES
+from wavec.ir.abi import CPU_COUNTER_BYTES, CPU_HEADER_BYTES
+from wavec.runtime.pools import find_pool, zeroed_pages
 from wavec.runtime.program import Dispatch, Program
 from wavec.runtime.threads import thread_count
 from wavec.targets.cpu import host
 from wavec.targets.model import Cpu
 
-_PAGE = 4096
-# Waking a sleeping core can take longer than a whole small launch. So workers spin for a while after one, as OpenMP's
-# do, and the caller spins for a while before it sleeps.
-_SPIN_MICROSECONDS = 200
+
+class _Routines(NamedTuple):
+    task: Callable[[int], None]
+    post: Callable[[int, int, int], int]
+    lead: Callable[[int, int], None]
+    write_header: Callable[..., None]
 
 
-class _Pool:
-    """An IREE device with its own workers. With none, work runs inline on the calling thread."""
+class _Scratch(threading.local):
+    """A launch's header, and then the scratch of each of its tasks."""
 
-    def __init__(self, workers: int) -> None:
-        self.instance = runtime.VmInstance()
-        # The flags are global to the process, and read when a driver is made.
-        flags = "--task_topology_group_count={}", "--task_worker_spin_us={}"
-        runtime.flags.parse_flags(flags[0].format(workers), flags[1].format(_SPIN_MICROSECONDS))
-        try:
-            self.device = create_hal_driver("local-task" if workers else "local-sync").create_default_device()
-        finally:
-            runtime.flags.parse_flags(*(flag.format(0) for flag in flags))
-        self.hal = runtime.create_hal_module(self.instance, self.device)
-        self.no_fence = runtime.HalFence(0)
-        self.local = threading.local()
-
-    def start(self, program: Program, buffer: Any, numbers: list[int], signal: Any) -> None:
-        """Calls the kernel's host function, which returns at once if the pool has workers."""
-        if self not in program.loaded:
-            module = runtime.VmModule.copy_buffer(self.instance, program.file("vmfb"))
-            program.loaded[self] = runtime.VmContext(self.instance, [self.hal, module]), module.lookup_function("main")
-        context, main = program.loaded[self]
-        arguments = runtime.VmVariantList(len(numbers) + 3)
-        arguments.push_ref(buffer)
-        deque(map(arguments.push_int, numbers), maxlen=0)  # the loop, without the interpreter
-        arguments.push_ref(self.no_fence)
-        arguments.push_ref(signal)
-        context.invoke(main, arguments, runtime.VmVariantList(1))
-
-    def scratch(self, size: int) -> tuple[Any, Any, int]:
-        """The calling thread's scratch: a view of its counters, its buffer, and its size."""
-        found: tuple[Any, Any, int] | None = getattr(self.local, "scratch", None)
-        if found is None or found[2] < size:
-            raw = np.empty(size + _PAGE, np.uint8)
-            aligned = raw[-raw.ctypes.data % _PAGE :][:size]
-            memory = runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_LOCAL
-            usage = runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING
-            buffer = self.device.allocator.import_host_allocation(aligned, int(memory), int(usage))
-            found = self.local.scratch = aligned[:8].data.cast("q"), buffer, size
-        return found
+    place: tuple[Any, int, int] = None, 0, 0  # its memory, address and size
 
 
-_pools: dict[int, _Pool] = {}
-_lock = threading.Lock()
+_scratch = _Scratch()
 
 
-def _pool(workers: int) -> _Pool:
-    if workers not in _pools:
-        with _lock:
-            if workers not in _pools:
-                _pools[workers] = _Pool(workers)
-    return _pools[workers]
+def _find_routines(program: Program) -> _Routines:
+    found, word = find_pool(0).introduce(program), ctypes.c_uint64
+    routines = program.loaded["routines"] = _Routines(
+        ctypes.CFUNCTYPE(None, word)(found["task"]),
+        ctypes.CFUNCTYPE(word, word, word, word)(found["post"]),
+        ctypes.CFUNCTYPE(None, word, word)(found["lead"]),
+        struct.Struct(f"<{CPU_COUNTER_BYTES}x{program.abi.constants}I").pack_into,
+    )
+    return routines
 
 
-def _abandon_pools() -> None:
-    """A forked child has none of its parent's workers, and using or destroying their device would hang."""
-    global _lock
-    for pool in _pools.values():
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
-    _pools.clear()
-    _lock = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon_pools)
-# Pools live as long as the process, which is no leak.
-disable_leak_checker()
+def _dispatch_tasks(dispatch: Dispatch, threads: int, tasks: int) -> None:
+    """For a kernel that has no routines."""
+    pool, size = find_pool(threads if tasks > 1 else 0), CPU_COUNTER_BYTES + tasks * dispatch.program.scratch_bytes
+    buffer = pool.lend(zeroed_pages(size))
+    pool.start(dispatch.program, buffer, (size, tasks, *dispatch.constants)).wait(1)
 
 
 class CpuDevice:
@@ -106,22 +65,25 @@ class CpuDevice:
         return thread_count()
 
     def run(self, dispatch: Dispatch) -> None:
-        program = dispatch.program
-        threads = thread_count() if dispatch.workgroups > 1 else 1
-        inline, tasks = _pool(0), min(threads, dispatch.workgroups)
-        counters, buffer, size = inline.scratch(CPU_HEADER_BYTES + tasks * program.scratch_bytes)
-        counters[0] = 0
-        if tasks == 1:
-            inline.start(program, buffer, [size, 1, *dispatch.constants], inline.no_fence)
+        program, workgroups, _, constants = dispatch
+        threads = thread_count() if workgroups > 1 else 1
+        tasks = threads if threads < workgroups else workgroups
+        if not program.has_routines:
+            _dispatch_tasks(dispatch, threads, tasks)
             return
-        # The calling thread works too, rather than giving up its core to a worker that has yet to wake.
-        workers = _pool(threads - 1)
-        done = workers.device.create_semaphore(0)
-        workers.start(program, buffer, [size, tasks - 1, *dispatch.constants], runtime.HalFence.create_at(done, 1))
-        try:
-            inline.start(program, buffer, [size, 1, *dispatch.constants], inline.no_fence)
-            deadline = time.perf_counter() + _SPIN_MICROSECONDS / 1e6
-            while not done.query() and time.perf_counter() < deadline:
-                pass
-        finally:
-            done.wait(1)  # even if interrupted, since the workers are using the arguments
+        task, post, lead, write_header = program.loaded.get("routines") or _find_routines(program)
+        memory, header, size = _scratch.place
+        if size < (needed := CPU_HEADER_BYTES + tasks * program.scratch_bytes):
+            pages = zeroed_pages(needed)
+            memory, header, _ = _scratch.place = pages.data, pages.ctypes.data, needed
+        write_header(memory, 0, *constants)
+        if tasks == 1:
+            task(header)
+            return
+        pool = find_pool(threads - 1)
+        with pool.lock:
+            try:
+                if (session := post(pool.address, header, tasks - 1)) != pool.session:
+                    pool.wake(program, session)
+            finally:
+                lead(pool.address, header)  # even if interrupted, since the workers may be using the arguments

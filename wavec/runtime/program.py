@@ -18,6 +18,7 @@ class Program:
     notes: tuple[str, ...]  # loads that could not be wide, and why
     file: Callable[[str], bytes]  # "asm", "hsaco" or "vmfb", compiled when first asked for
     loaded: dict[object, Any] = field(default_factory=dict)  # each device's handle on it
+    has_routines: bool = True  # a CPU kernel saved in format 1 has none, and IREE dispatches all of its tasks
 
 
 class Buffer(NamedTuple):

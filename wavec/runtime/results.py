@@ -1,5 +1,7 @@
 """Results of the same kind as an argument."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,11 @@ from wavec.dtypes import DType
 from wavec.runtime.arrays import is_tensor, torch_module
 
 
-def empty_like(shape: tuple[int, ...], dtype: DType, like: Any) -> Any:
-    """An uninitialized tensor on the device of `like`, or else an array."""
+def allocator(shape: tuple[int, ...], dtype: DType, like: Any) -> Callable[[], Any]:
+    """Makes uninitialized tensors on the device of `like`, or else arrays."""
     if not is_tensor(like):
-        return np.empty(shape, dtype.numpy)
-    return torch_module().empty(shape, dtype=getattr(torch_module(), dtype.numpy.name), device=like.device)
+        return functools.partial(np.empty, shape, dtype.numpy)
+    torch = torch_module()
+    strides = torch.empty(shape, device="meta").stride()  # `empty` itself takes longer to parse its arguments
+    kind = getattr(torch, dtype.numpy.name)
+    return functools.partial(torch.empty_strided, shape, strides, dtype=kind, device=like.device)

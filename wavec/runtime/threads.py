@@ -9,6 +9,7 @@ from wavec.errors import ConfigError
 from wavec.runtime.arrays import torch_module
 
 MAX_THREADS = 64  # IREE's task system has no more workers
+_SETTING = os.environ.encodekey("WAVEC_NUM_THREADS")
 
 
 @functools.cache
@@ -19,12 +20,13 @@ def _physical_cores() -> int:
 
 def thread_count() -> int:
     """`WAVEC_NUM_THREADS`, or else as many as torch uses, or would if it were imported."""
-    setting = os.environ.get("WAVEC_NUM_THREADS")
-    if setting:
+    # Every launch asks, and `os.environ` takes microseconds to find that a name is missing.
+    if _SETTING in os.environ._data and (setting := os.environ["WAVEC_NUM_THREADS"]):  # type: ignore[attr-defined]
         if not setting.strip().isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
             raise ConfigError(f"WAVEC_NUM_THREADS is {setting!r}", f"Set it to a number from 1 to {MAX_THREADS}.")
         return int(setting)
     if (torch := torch_module()) is not None:
-        return min(int(torch.get_num_threads()), MAX_THREADS)
+        count: int = torch.get_num_threads()
+        return count if count < MAX_THREADS else MAX_THREADS
     inherited = os.environ.get("OMP_NUM_THREADS", "")
     return min(int(inherited) if inherited.isdecimal() and int(inherited) else _physical_cores(), MAX_THREADS)

@@ -1,6 +1,7 @@
 """The CPUs."""
 
 import functools
+import os
 import platform
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-defined,import-not-found,unused-ignore]
@@ -11,7 +12,19 @@ from wavec.targets.model import Cpu
 
 def _x86(name: str, model: str, vector_bytes: int, registers: int) -> Cpu:
     triple = "x86_64-unknown-unknown-eabi-elf"
-    return Cpu(name, triple, model, vector_bytes, registers, "stmxcsr ($0)", "ldmxcsr ($0)", flush_bits=0x8040)
+    scalars = ("rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "flags")
+    return Cpu(
+        name,
+        triple,
+        model,
+        vector_bytes,
+        registers,
+        "stmxcsr ($0)",
+        "ldmxcsr ($0)",
+        flush_bits=0x8040,
+        call="movq $1, %rdi\n callq *$0",
+        call_clobbers=(*scalars, *(f"xmm{number}" for number in range(registers))),
+    )
 
 
 AVX2 = _x86("avx2", "x86-64-v3", 32, 16)
@@ -25,6 +38,8 @@ NEON = Cpu(
     "mrs x9, fpcr\n str w9, [$0]",
     "ldr w9, [$0]\n msr fpcr, x9",
     flush_bits=1 << 24,
+    call="mov x0, $1\n blr $0",
+    call_clobbers=(*(f"x{number}" for number in range(18)), "lr", "cc", *(f"v{number}" for number in range(32))),
     float_control_clobbers=("x9",),
 )
 CPUS = {cpu.name: cpu for cpu in (AVX2, AVX512, NEON)}
@@ -33,6 +48,8 @@ CPUS = {cpu.name: cpu for cpu in (AVX2, AVX512, NEON)}
 @functools.cache
 def host() -> Cpu:
     """This machine's CPU. Code for it runs on any processor with the same vector extension."""
+    if os.name != "posix":  # kernels are entered by that calling convention
+        raise ConfigError("the CPU target needs Linux or macOS", "On Windows, use WSL.")
     for feature, cpu in (("AVX512_SKX", AVX512), ("AVX2", AVX2), ("ASIMD", NEON)):
         if __cpu_features__.get(feature):
             return cpu

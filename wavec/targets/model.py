@@ -66,6 +66,8 @@ class Cpu:
     save_float_control: str
     load_float_control: str
     flush_bits: int
+    call: str  # calls a function, given its address and one argument
+    call_clobbers: tuple[str, ...]
     float_control_clobbers: tuple[str, ...] = ()
     scratch_bytes: int = 256 << 20
     cache_line: int = 64

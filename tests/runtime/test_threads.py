@@ -1,0 +1,68 @@
+"""How CPU threads share launches."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import wavec as wv
+from tests.runtime.kernels import scaling
+from wavec import Grid, Memory, i32
+from wavec.runtime.pools import Pool
+
+(G,) = wv.symbols("G")
+_TURNS = 1 << 31
+
+
+@wv.kernel(Grid(G))
+def meet(present: Memory[1, i32], seen: Memory[G, i32]):
+    """Each workgroup waits for all the others, for some seconds at most."""
+    wv.atomic("add", present[0], 1)
+    count, turns = wv.Register[i32](0), wv.Register[wv.i64](0)
+    for _ in wv.repeat_while(lambda: (count < G) & (turns < _TURNS)):
+        count.set(wv.atomic("load", present[0]))
+        turns.set(turns + 1)
+    wv.write(count, seen[wv.workgroup()])
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+def test_every_worker_takes_part_whether_it_was_waiting_or_asleep(threads, monkeypatch):
+    monkeypatch.setenv("WAVEC_NUM_THREADS", str(threads))
+    for pause in (0, 0, 0.05, 0.0003, 0.0006, 0.001, 0):
+        time.sleep(pause)
+        seen = np.zeros(threads, np.int32)
+        meet(np.zeros(1, np.int32), seen)
+        assert seen.tolist() == [threads] * threads
+
+
+def test_launches_from_several_threads_finish_before_they_return(monkeypatch):
+    monkeypatch.setenv("WAVEC_NUM_THREADS", "3")
+    kernels = [scaling(2), scaling(3)]
+
+    def launches(number):
+        x, wrong = np.ones((16 + 40 * number, 70), np.float32), 0
+        for bias in range(200):
+            out = np.zeros_like(x)
+            kernels[bias % 2](x, out, bias)
+            wrong += (out != 2 + bias % 2 + bias).any()
+        return wrong
+
+    with ThreadPoolExecutor(3) as callers:
+        assert list(callers.map(launches, range(3))) == [0, 0, 0]
+
+
+def test_an_interrupt_while_workers_are_woken_spoils_no_later_launch(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setenv("WAVEC_NUM_THREADS", "7")  # no other test has woken so many
+    x, out = np.ones((2, 80, 32), np.float32)
+    with monkeypatch.context() as patch:
+        patch.setattr(Pool, "wake", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            scaling(2)(x, out, 1)
+    assert (out == 3).all()
+    seen = np.zeros(7, np.int32)
+    meet(np.zeros(1, np.int32), seen)
+    assert seen.tolist() == [7] * 7
