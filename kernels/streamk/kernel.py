@@ -32,7 +32,8 @@ def place_tile(number: Any, band: Any, rows: Any = None) -> tuple[Any, Any]:
 
 def owner(iteration: Any, share: Any, extra: Any) -> Any:
     """The first `extra` workgroups take `share + 1` iterations, and the others `share`."""
-    return wv.max(iteration // (share + 1), (iteration - extra) // share)
+    early = iteration < extra * (share + 1)
+    return wv.select(early, iteration, iteration - extra) // wv.select(early, share + 1, share)
 
 
 @functools.lru_cache(maxsize=256)

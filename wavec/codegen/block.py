@@ -15,10 +15,12 @@ from wavec.dtypes import DType
 from wavec.ir.core import Op, Value
 from wavec.ir.lowered import Fetch, Stash, Sweep
 from wavec.ir.ops import Compute, Constant, Gather, Iota, Read, Scatter, Write
+from wavec.ir.traverse import free_values
 from wavec.layout.distribution import Distribution, Point
 from wavec.layout.pieces import Group, group_accesses
 
 Shift = Mapping[str, int]
+_LOADS_IN_FLIGHT = 8
 
 
 def groups_of(context: Context, distribution: Distribution, contiguous: str | None, dtype: DType) -> list[Group]:
@@ -66,13 +68,27 @@ class Block:
                 return {point: indexed.gather(context, op, self.fragment(op.index, shift))}
         assert isinstance(op, Read | Fetch)
         groups, load = self.loader(op, own)
-        group = groups[point]
-        pieces = [load(dict(zip(own.dims, piece, strict=True)), group.length) for piece in group.pieces]
-        fragments = vectors.transpose(mlir, pieces) if group.transposed else vectors.resplit(mlir, pieces, own.width)
-        return {
-            place: from_storage(mlir, part, op.result.dtype)
-            for place, part in zip(group.fragments, fragments, strict=True)
-        }
+        batch = self.batch(op, groups, point)
+        loaded = [
+            [load(dict(zip(own.dims, piece, strict=True)), group.length) for piece in group.pieces] for group in batch
+        ]
+        if len(batch) > 1:
+            mlir.intrinsic("llvm.amdgcn.sched.barrier", mlir.constant(0, "i32"))
+        found: Fragments = {}
+        for group, pieces in zip(batch, loaded, strict=True):
+            parts = vectors.transpose(mlir, pieces) if group.transposed else vectors.resplit(mlir, pieces, own.width)
+            found.update(
+                zip(group.fragments, (from_storage(mlir, part, op.result.dtype) for part in parts), strict=True)
+            )
+        return found
+
+    def batch(self, op: Read | Fetch, groups: Mapping[Point, Group], point: Point) -> list[Group]:
+        """What to load along with a fragment. Left to itself, LLVM has a GPU wait out each load that a tile absorbs."""
+        absorbed = any(set(value.dims) == set(op.result.dims) for value in free_values(self.sweep))
+        if not (self.context.on_gpu and self.whole and isinstance(op, Read) and absorbed):
+            return [groups[point]]
+        waiting = (group for place, group in groups.items() if place not in self.known[op.result])
+        return list(dict.fromkeys((groups[point], *waiting)))[: max(1, _LOADS_IN_FLIGHT // len(groups[point].pieces))]
 
     def fragment(self, value: Value, shift: Shift) -> Ssa:
         if not value.is_tile:

@@ -158,10 +158,16 @@ class BufferWindow(Window):
         return mlir.compare("eq", mlir.remainder(self.limits[along], widest), 0)
 
     def lane_offset(self, position: Position, shift: Mapping[str, int]) -> Ssa:
-        mlir = self.context.mlir
-        return mlir.select(
-            self.exists(position, shift), mlir.resize(self._offset(position, shift, "i32"), "i32"), _MASKED_OFFSET
-        )
+        """Rows and columns are masked apart, and a piece's place in its row comes last, to fit in the instruction."""
+        mlir, along = self.context.mlir, self.access.contiguous
+        row = mlir.resize(self._offset(position, {**shift, along: 0} if along else shift, "i32"), "i32")
+        row = mlir.select(self.exists(position, shift, skip=along), row, _MASKED_OFFSET)
+        if along is None:
+            return row
+        if along in self.limits:
+            inside = mlir.compare("ult", mlir.add(position[along], shift[along]), self.limits[along])
+            row = mlir.binary("maxui", row, mlir.select(inside, mlir.constant(0, "i32"), _MASKED_OFFSET))
+        return mlir.add(row, shift[along] * self.access.memory.dtype.bytes)
 
     def _elements(self, shift: Mapping[str, int], length: int) -> list[Mapping[str, int]]:
         along = self.access.contiguous or ""
