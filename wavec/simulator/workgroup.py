@@ -14,6 +14,7 @@ from .state import Status, Wave, Workgroup
 
 # A spin loop that counts its turns never repeats a state. It is taken to be stuck after this many.
 _MOST_IDLE_ROUNDS = 5000
+_CHANCE_OF_RUNNING_ALONE = 0.1
 
 
 class WorkgroupRun:
@@ -48,42 +49,50 @@ class WorkgroupRun:
             self._resume(Status.SPINNING)
         limit = self.instructions + budget
         while self.instructions < limit and not (self.finished or self.idle):
-            choice = int(random.random() * len(self._runnable))
-            wave = self._runnable[choice]
-            self._run_wave(wave, int(random.random() * budget))
-            if wave.status:
-                del self._runnable[choice]
-                if not self._runnable:
-                    self._settle()
+            self._run_waves(self._draw_waves(random), int(random.random() * budget))
+            self._runnable = [wave for wave in self._runnable if not wave.status]
+            if not self._runnable:
+                self._settle()
+
+    def _draw_waves(self, random: Random) -> list[Wave]:
+        """Any one wave, and usually the others that stand at the same instruction, in any order."""
+        first = random.choice(self._runnable)
+        if random.random() < _CHANCE_OF_RUNNING_ALONE:
+            return [first]
+        waves = [wave for wave in self._runnable if wave.pc == first.pc]
+        random.shuffle(waves)
+        return waves
 
     def deadlock(self, detail: str) -> Fault:
         wave = next(wave for wave in self.waves if wave.status == Status.SPINNING)
         argument, element = self.group.memory.describe(wave.polled_address)
         return self._fault(wave, self._last_statement(wave), Violation(FaultKind.DEADLOCK, detail, argument, element))
 
-    def _run_wave(self, wave: Wave, budget: int) -> None:
-        blocks, executions = self.program.blocks, self.executions
-        done = 0
-        while done <= budget and not wave.status:
-            block = blocks.get(wave.pc)
+    def _run_waves(self, waves: list[Wave], budget: int) -> None:
+        """Runs waves in step until they part. Taking each instruction in all of them keeps the host's caches warm."""
+        first, done = waves[0], 0
+        while done <= budget and not any(wave.status or wave.pc != first.pc for wave in waves):
+            block = self.program.blocks.get(first.pc)
             if block is None:
                 violation = Violation(FaultKind.ILLEGAL, "the wave left the kernel's code without an s_endpgm")
-                raise self._fault(wave, self.program.kernel.statements[-1], violation)
-            executions[block] += 1
-            done += len(block.steps)
-            wave.pc = block.end
+                raise self._fault(first, self.program.kernel.statements[-1], violation)
+            self.executions[block] += len(waves)
+            done += len(block.steps) * len(waves)
+            for wave in waves:
+                wave.pc = block.end
             try:
                 for registers, execute, instruction in block.steps:
-                    if registers & wave.pending:
-                        wave.check_registers(instruction.reads, instruction.writes, instruction.queue)
-                    execute(wave)
+                    for wave in waves:
+                        if registers & wave.pending:
+                            wave.check_registers(instruction.reads, instruction.writes, instruction.queue)
+                        execute(wave)
             except Violation as violation:
                 # An LDS race that has yet to be reported may be what led here.
                 self._check_lds()
                 raise self._fault(wave, instruction.statement, violation) from None
         self.instructions += done
         if len(self.waves) == 1:
-            wave.lds_log.clear()  # it has no rival, and may never reach a barrier
+            first.lds_log.clear()  # it has no rival, and may never reach a barrier
 
     def _settle(self) -> None:
         """No wave can run: pass the barrier, finish, or give way to other workgroups."""

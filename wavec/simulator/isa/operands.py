@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import ml_dtypes
@@ -18,6 +19,7 @@ Writer = Callable[[Wave, Array, Array | None], None]
 TYPES: dict[str, np.dtype[Any]] = {
     f"{letter}{bits}": np.dtype(f"{letter}{bits // 8}") for letter in "uif" for bits in (16, 32, 64)
 } | {"bf16": np.dtype(ml_dtypes.bfloat16)}
+_WORD = TYPES["u32"]
 # Parts of a register, as a shift and a width.
 DWORD = (0, 32)
 PARTS = {"DWORD": DWORD} | {f"BYTE_{n}": (8 * n, 8) for n in range(4)} | {f"WORD_{n}": (16 * n, 16) for n in range(2)}
@@ -39,6 +41,13 @@ def every_lane(values: Array) -> Array:
     return values if len(values) == LANES else values.repeat(LANES)
 
 
+@lru_cache(maxsize=1024)
+def _shared(value: int, dtype: type) -> Array:
+    values = np.array([value], dtype)
+    values.flags.writeable = False
+    return values
+
+
 def raw_source(decoder: Decoder, text: str, kind: str) -> Reader:
     """The operand's whole register as uint32, or its pair of registers as uint64."""
     bits = 8 * TYPES[kind].itemsize
@@ -54,7 +63,7 @@ def raw_source(decoder: Decoder, text: str, kind: str) -> Reader:
         value = np.array([constant >> 16 if kind == "bf16" and "." in text else constant], dtype)
         return lambda wave: value
     read = decoder.scalar_source(text, max(bits, 32))
-    return lambda wave: np.array([read(wave)], dtype)
+    return lambda wave: _shared(read(wave), dtype)
 
 
 def source(
@@ -94,11 +103,15 @@ def _unwrap(pattern: re.Pattern[str], text: str) -> tuple[str, bool]:
     return (found[found.lastindex or 0], True) if found else (text, False)
 
 
+def _lane_bits(values: Array) -> int:
+    return mask_of(values) if len(values) == LANES else -bool(values[0])
+
+
 def destination(decoder: Decoder, text: str, kind: str, part: tuple[int, int] = DWORD, rest: str = "PAD") -> Writer:
     """A writer of values, converted to `kind`. `rest` says what becomes of the bits outside `part`."""
     if kind == "mask":
         write_mask = decoder.scalar_destination(text, 64)
-        return lambda wave, values, lanes: write_mask(wave, mask_of(every_lane(values)) & wave.exec)
+        return lambda wave, values, lanes: write_mask(wave, _lane_bits(values) & wave.exec)
     dtype = TYPES[kind]
     row = decoder.vector_register(text, 2 if dtype.itemsize == 8 else 1, write=True)
     shift, width = part
@@ -106,10 +119,13 @@ def destination(decoder: Decoder, text: str, kind: str, part: tuple[int, int] = 
 
     def write_pair(wave: Wave, values: Array, lanes: Array | None) -> None:
         words = np.ascontiguousarray(values, dtype).view(np.uint32).reshape(-1, 2).T
-        np.copyto(wave.v[row : row + 2], words, where=True if lanes is None else lanes)
+        if lanes is None:
+            wave.v[row : row + 2] = words
+        else:
+            np.copyto(wave.v[row : row + 2], words, where=lanes)
 
     def write_whole(wave: Wave, values: Array, lanes: Array | None) -> None:
-        words = values.astype(dtype, copy=False).view(np.uint32)
+        words = values if values.dtype is dtype is _WORD else values.astype(dtype, copy=False).view(_WORD)
         if lanes is None:
             wave.v[row] = words
         else:
