@@ -85,3 +85,20 @@ def test_a_narrowed_load_warns_once_and_names_its_cause():
     assert (warning.category, warning.filename) == (wv.PerformanceWarning, __file__)
     assert re.search("loads from `a` are narrowed to 2 of 16 bytes, because none .* stride of 1", str(warning.message))
     assert (c == 32).all()
+
+
+def test_the_assembly_is_that_of_the_code_object_whichever_is_asked_for_first(tmp_path, monkeypatch):
+    outputs = []
+    for order in (("hsaco", "asm"), ("asm", "hsaco")):
+        monkeypatch.setenv("WAVEC_CACHE_DIR", str(tmp_path / order[0]))
+        compiled = product().compile("gfx942", SMALL)
+        outputs.append({kind: getattr(compiled, kind) for kind in order})
+    assert outputs[0] == outputs[1]
+
+
+@pytest.mark.parametrize("tile", [(128, 128, 64), (256, 256, 64)])
+def test_the_fix_up_keeps_several_loads_in_flight(tile):
+    compiled = compile_gemm(Problem(4096, 4096, 4096, wv.f16, wv.f32), "nt", "gfx942", 304, GemmConfig(tile))
+    blocks = re.split(r"^\.LBB\w+:", compiled.asm, flags=re.MULTILINE)
+    (adding,) = (block for block in blocks if "buffer_load" in block and re.search(r"v_(pk_)?add_f32", block))
+    assert adding.partition("s_waitcnt vmcnt")[0].count("buffer_load") >= 8

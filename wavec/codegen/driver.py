@@ -65,11 +65,12 @@ def _to_bytecode(invocation: Any) -> bytes | None:
 
 
 def _compile(
-    lowered: Lowered, target: Target, build: Callable[[Path], Any], run: Callable[[Any], Any]
+    lowered: Lowered, target: Target, build: Callable[[Path], Any], run: Callable[[Any], Any], listing: bool = False
 ) -> tuple[Any, dict[str, bytes]]:
     """What `run` gives for the module, which is false if it failed, and the code that IREE wrote on the way."""
     with tempfile.TemporaryDirectory(prefix="wavec-") as folder:
-        dumps = [f"--iree-hal-dump-executable-{kind}-to={folder}" for kind in ("intermediates", "binaries")]
+        dumped = ("binaries", "intermediates") if listing else ("binaries",)
+        dumps = [f"--iree-hal-dump-executable-{kind}-to={folder}" for kind in dumped]
         with _session(*target_flags(target), *dumps) as (session, messages):
             module = build(Path(folder))
             module.operation.verify()
@@ -85,16 +86,17 @@ def _compile(
         }
 
 
-def compile_kernel(lowered: Lowered, target: Target, abi: Abi) -> dict[str, bytes]:
-    """`asm`, and for a GPU `hsaco` or for a CPU `vmfb`."""
+def compile_kernel(lowered: Lowered, target: Target, abi: Abi, listing: bool) -> dict[str, bytes]:
+    """For a GPU `hsaco` or for a CPU `vmfb`. A listing adds `asm`, for which IREE runs LLVM's back end again."""
     if isinstance(target, Gpu):
         return _compile(
             lowered,
             target,
             lambda _: as_variant(build_module(lowered, target, abi, with_host=False), target),
             serialize,
+            listing,
         )[1]
-    vmfb, files = _compile(lowered, target, lambda _: build_module(lowered, target, abi), _to_bytecode)
+    vmfb, files = _compile(lowered, target, lambda _: build_module(lowered, target, abi), _to_bytecode, listing)
     return {**files, "vmfb": vmfb}
 
 

@@ -23,7 +23,8 @@ from wavec.runtime.config import Config
 from wavec.runtime.interpreted import INTERPRETER, interpreted_program
 from wavec.runtime.launcher import Launcher
 from wavec.runtime.program import Program
-from wavec.runtime.report import PerformanceWarning, performance_warnings
+from wavec.runtime.report import PerformanceWarning, count_spills, performance_warnings
+from wavec.runtime.simulated import SIMULATION
 from wavec.targets.model import Gpu, Target
 
 
@@ -58,14 +59,14 @@ class Specialization:
 
         return mlir_text(self.lower(variant), self.target, abi_of(self.signature, variant))
 
-    def _compile(self, variant: Variant) -> Mapping[str, bytes]:
+    def _compile(self, variant: Variant, listing: bool) -> Mapping[str, bytes]:
         lowered = self.lower(variant)
 
         from wavec.codegen.driver import compile_kernel
 
         notes = narrowed_loads(lowered.kernel, self.target) if isinstance(self.target, Gpu) else ()
         facts = {"threads": lowered.threads, "scratch_bytes": lowered.scratch_bytes, "notes": notes}
-        files = compile_kernel(lowered, self.target, abi_of(self.signature, variant))
+        files = compile_kernel(lowered, self.target, abi_of(self.signature, variant), listing)
         return {**files, "facts": json.dumps(facts).encode()}
 
     def _compile_host(self, variant: Variant, hsaco: bytes) -> Mapping[str, bytes]:
@@ -74,14 +75,18 @@ class Specialization:
         assert isinstance(self.target, Gpu)
         return {"vmfb": compile_host(self.lower(variant), self.target, abi_of(self.signature, variant), hsaco)}
 
-    def _build(self, variant: Variant) -> Program:
+    def _build(self, variant: Variant, listing: bool) -> Program:
         if self.target is INTERPRETER:
             return interpreted_program(self.kernel, self.signature, variant)
         abi, on_gpu = abi_of(self.signature, variant), isinstance(self.target, Gpu)
         options = (self.config.waves, self.config.hand_off) if on_gpu else ()
         description = f"{self.target.name} {options} {variant}\n{show_kernel(self.kernel)}"
 
-        first = cached(description, lambda: self._compile(variant))
+        first = cached(description, lambda: self._compile(variant, listing))
+
+        @functools.cache
+        def listed() -> dict[str, bytes]:
+            return cached(f"listed {description}", lambda: self._compile(variant, listing=True))
 
         @functools.cache
         def host() -> dict[str, bytes]:
@@ -95,13 +100,15 @@ class Specialization:
             facts["threads"],
             facts["scratch_bytes"],
             tuple(facts["notes"]),
-            lambda kind: first.get(kind) or host()[kind],
+            lambda kind: first.get(kind) or (listed() if kind == "asm" else host())[kind],
         )
-        for message in performance_warnings(program, self.target):
-            _warn(f"`{self.kernel.name}` on {self.target.name}: {message}")
+        if isinstance(self.target, Gpu):
+            for message in performance_warnings(program, self.target, count_spills(first["hsaco"])):
+                _warn(f"`{self.kernel.name}` on {self.target.name}: {message}")
         return program
 
-    def program(self, variant: Variant) -> Program:
+    def program(self, variant: Variant, listing: bool = False) -> Program:
+        """`listing` says that the assembly will be wanted. Getting it later takes a second compilation."""
         if variant not in self._programs:
-            self._programs[variant] = self._build(variant)
+            self._programs[variant] = self._build(variant, listing or SIMULATION.get() is not None)
         return self._programs[variant]

@@ -31,7 +31,7 @@ def compiler_version() -> str:
 
 
 def cached(description: str, build: Callable[[], Mapping[str, bytes]]) -> dict[str, bytes]:
-    """The files for a description. A missing or damaged entry is built, and racing builders write the same thing."""
+    """The files for a description. A missing or damaged entry is built, and whichever racing builder wins will do."""
     key = hashlib.sha256(f"{compiler_version()}\n{description}".encode()).hexdigest()
     path = cache_directory() / "kernels" / f"{key}.zip"
     try:

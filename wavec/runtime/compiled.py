@@ -24,8 +24,11 @@ class CompiledKernel:
         specialization.lower(variant)  # so that a config that does not fit is refused here
 
     @property
-    def _program(self) -> Program:
-        return self._specialization.program(self._variant)
+    def _on_gpu(self) -> bool:
+        return isinstance(self._specialization.target, Gpu)
+
+    def _program(self, listing: bool = False) -> Program:
+        return self._specialization.program(self._variant, listing)
 
     @property
     def ir(self) -> str:
@@ -47,25 +50,26 @@ class CompiledKernel:
 
     @property
     def asm(self) -> str:
-        return self._program.file("asm").decode()
+        return self._program(listing=True).file("asm").decode()
 
     @property
     def hsaco(self) -> bytes:
-        if not isinstance(self._specialization.target, Gpu):
+        if not self._on_gpu:
             raise ConfigError("a CPU kernel has no hsaco", "Take its vmfb, or compile for a GPU such as gfx942.")
-        return self._program.file("hsaco")
+        return self._program().file("hsaco")
 
     @property
     def vmfb(self) -> bytes:
-        return self._program.file("vmfb")
+        return self._program().file("vmfb")
 
     @property
     def report(self) -> Report:
-        return read_report(self._program, self._specialization.target)
+        return read_report(self._program(listing=self._on_gpu), self._specialization.target)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for `wavec.load`, which runs it without IREE's compiler."""
-        save_artifact(Path(path), self._specialization.signature, self._specialization.target, self._program)
+        program = self._program(listing=self._on_gpu)
+        save_artifact(Path(path), self._specialization.signature, self._specialization.target, program)
 
     def __call__(self, *args: object, symbols: Mapping[Any, int] | None = None, **keywords: object) -> None:
         self._specialization.launcher.call(args, keywords, symbols)

@@ -1,9 +1,12 @@
 """What a compiled kernel uses, counted from its assembly."""
 
+import io
 import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+import msgpack
 
 from wavec.runtime.program import Program
 from wavec.targets.model import Gpu, Target
@@ -57,10 +60,14 @@ def _metadata(assembly: str) -> dict[str, int]:
     return {name: int(count) for name, count in re.findall(r"\.(\w+)_count:\s+(\d+)", assembly)}
 
 
-def performance_warnings(program: Program, target: Target) -> tuple[str, ...]:
-    if not isinstance(target, Gpu):
-        return ()
-    spilled, waves = _metadata(program.file("asm").decode())["vgpr_spill"], program.threads // target.lanes
+def count_spills(hsaco: bytes) -> int:
+    """From a code object's metadata, which is MessagePack."""
+    _, _, rest = hsaco.partition(msgpack.packb(".vgpr_spill_count"))
+    return int(msgpack.Unpacker(io.BytesIO(rest)).unpack())
+
+
+def performance_warnings(program: Program, target: Gpu, spilled: int) -> tuple[str, ...]:
+    waves = program.threads // target.lanes
     budget = target.registers // -(-waves // target.simds)
     spill = (
         f"{spilled} registers spill to memory, because the tiles need more than the {budget} registers that a lane has "
@@ -90,5 +97,5 @@ def read_report(program: Program, target: Target) -> Report:
         occupancy,
         {kind: mix[kind] for kind in _CLASSES if mix[kind]},
         tuple(number for number, _ in loop),
-        performance_warnings(program, target),
+        performance_warnings(program, target, counts["vgpr_spill"]),
     )

@@ -1,0 +1,58 @@
+"""The default config on a CPU."""
+
+import itertools
+import random
+
+import pytest
+
+import wavec as wv
+from wavec.kernels.streamk import GemmConfig
+from wavec.kernels.streamk.choose import choose
+from wavec.kernels.streamk.config import Choice
+from wavec.kernels.streamk.cost_cpu import finish_time
+from wavec.kernels.streamk.problem import Form, Problem, count_tiles
+from wavec.targets.cpu import AVX2
+
+
+def problem(m, n, k):
+    return Problem(m, n, k, wv.f32, wv.f32)
+
+
+def pick(m, n, k, layout="nt", threads=2, **given):
+    return choose(problem(m, n, k), AVX2, threads, GemmConfig(**given), Form(layout=layout))
+
+
+def test_an_edge_tile_costs_only_what_exists_of_it():
+    whole, edge = (100 * 100 + 6 * 200) * 50, (10 * 100 + 6 * 110) * 50
+    choice = Choice((100, 100, 25), "data-parallel", 2)
+    assert finish_time(problem(110, 100, 50), choice, 1, 2) == whole
+    assert finish_time(problem(110, 100, 50), choice, 1, 1) == pytest.approx(1.15 * (whole + edge))
+
+
+def test_each_sharer_of_a_tile_pays_for_the_split():
+    half = (100 * 100 + 6 * 200) * 25 + 32 * 100 * 100
+    assert finish_time(problem(100, 100, 50), Choice((100, 100, 25), "streamk", 2), 1, 2) == pytest.approx(1.15 * half)
+
+
+def test_a_deep_product_with_few_tiles_is_split_and_a_shallow_one_is_not():
+    assert pick(96, 96, 50_000)[1:] in itertools.product(["streamk"], (2, 4, 8))
+    assert pick(2000, 2000, 64).schedule == "data-parallel"
+
+
+@pytest.mark.parametrize("threads", [2, 8])
+def test_every_thread_has_work_on_a_middling_product(threads):
+    choice = pick(256, 256, 256, threads=threads)
+    tiles, steps = count_tiles(problem(256, 256, 256), choice.tile)
+    assert min(choice.workgroups, tiles * (steps if choice.schedule == "streamk" else 1)) >= threads
+
+
+def test_given_workgroups_make_the_choice_the_same_on_any_threads():
+    for shape in [(256, 256, 256), (700, 1024, 512), (4, 900, 3000), (3000, 3000, 100)]:
+        assert len({pick(*shape, threads=threads, workgroups=5) for threads in (1, 2, 16)}) == 1
+
+
+def test_few_tiles_serve_all_shapes():
+    chance = random.Random(0)
+    shapes = [[int(2 ** chance.uniform(0, 14)) for _ in range(3)] for _ in range(1500)]
+    for layout in ("nn", "nt"):
+        assert len({pick(*shape, layout).tile for shape in shapes}) <= 13
