@@ -106,7 +106,7 @@ def test_processes_share_the_cache_even_as_they_race_to_fill_it(folder):
         assert all(output.startswith("True") for output in pool.map(run_python, [LAUNCH] * 3))
     (entry,) = folder.iterdir()
     with zipfile.ZipFile(entry) as archive:
-        assert set(archive.namelist()) == {"asm", "vmfb", "facts", "key"}
+        assert set(archive.namelist()) == {"vmfb", "facts", "key"}
     assert run_python(LAUNCH) == "True False False\n"
 
 

@@ -43,7 +43,7 @@ def every_lane(values: Array) -> Array:
 
 @lru_cache(maxsize=1024)
 def _shared(value: int, dtype: type) -> Array:
-    values = np.array([value], dtype)
+    values: Array = np.array([value], dtype)
     values.flags.writeable = False
     return values
 
