@@ -10,13 +10,15 @@ from wavec.kernels.streamk.products import DepthGroups
 from wavec.targets.model import Cpu
 
 _SMALL, _MEDIUM, _SQUARE = (66, 64, 128), (132, 128, 128), (258, 256, 128)
+_DOT_PRODUCT = (1, 1, 8192)
 _SMALL_ELEMENTS = 1 << 15  # up to this many in every matrix, one kernel serves all shapes
 # By short side: the long side and the depth, for a long operand that lies along K, and for one that lies across it.
 # The narrowest are long in the direction that memory runs, since a processor is slow to pick up each new stream.
-_ALONG = {1: (64, 8192), 4: (96, 8192), 16: (384, 1024), 64: (384, 512), 128: (384, 256)}
+_ALONG = {1: (64, 8192), 4: (96, 8192), 8: (96, 1024), 16: (384, 1024), 64: (384, 512), 128: (384, 256)}
 _ACROSS = {1: (8192, 8), 4: (4096, 8), 16: (1024, 16), 66: (1024, 32)}
 _WORK_PER_THREAD = 1 << 21  # multiply-adds below which waking another thread costs more than it saves
 _BOUND_BY_LOADS = 16  # rows or columns
+_HANDICAP = 1.1  # for what the model does not see of caches and packing
 _SHARES_PER_THREAD, _MANY_TILES_PER_THREAD, _MOST_WORKGROUPS_PER_THREAD = (1, 2, 4), 16, 64
 
 
@@ -32,7 +34,13 @@ def cpu_tiles(problem: Problem, form: Form) -> list[Tile]:
     ]
     if max(m * k, k * n, m * n) <= _SMALL_ELEMENTS:
         return [_SMALL, _MEDIUM, *narrow[:2]]
+    if m == n == 1:
+        narrow.insert(0, _DOT_PRODUCT)
     return [*narrow[:2], _SQUARE, _MEDIUM, _SMALL]
+
+
+def _is_skinny(problem: Problem) -> bool:
+    return min(problem.m, problem.n) <= _BOUND_BY_LOADS
 
 
 def _options(problem: Problem, tile: Tile, threads: int, config: GemmConfig, form: Form) -> list[Choice]:
@@ -43,12 +51,14 @@ def _options(problem: Problem, tile: Tile, threads: int, config: GemmConfig, for
     shared = [Choice(tile, config.schedule or "streamk", busy * shares) for shares in _SHARES_PER_THREAD]
     if config.schedule == "data-parallel" or (config.schedule is None and isinstance(form.products, DepthGroups)):
         return [whole]
-    if threads == 1 or config.workgroups or min(problem.m, problem.n) <= _BOUND_BY_LOADS:
-        # With one share each, a thread finds its part of a skinny product's operand still in its own cache next time.
+    if threads == 1 or config.workgroups:
         return shared[:1]
-    if tiles >= _MANY_TILES_PER_THREAD * busy:
-        return shared[-1:] if config.schedule else [whole]
-    return shared if config.schedule else [whole, *shared]
+    many = tiles >= _MANY_TILES_PER_THREAD * busy
+    if _is_skinny(problem):
+        return shared[:1] if many else shared
+    if config.schedule:
+        return shared[-1:] if many else shared
+    return [whole] if many else [whole, *shared]
 
 
 def choose_for_cpu(problem: Problem, cpu: Cpu, threads: int, config: GemmConfig, form: Form) -> Choice:
@@ -56,10 +66,14 @@ def choose_for_cpu(problem: Problem, cpu: Cpu, threads: int, config: GemmConfig,
     work = form.copies * max(problem.m, _BOUND_BY_LOADS) * max(problem.n, _BOUND_BY_LOADS) * problem.k
     busy = max(1, min(threads, work // _WORK_PER_THREAD))
     tile = config.tile or cpu_tiles(problem, form)[0]
-    options = _options(problem, tile, busy, config, form)
-    if len(options) > 1:
-        # There are few tiles, so smaller ones may balance better.
-        if config.tile is None and min(tile[:2]) >= _MEDIUM[1]:
-            options += _options(problem, _MEDIUM, busy, config, form)
-        options.sort(key=lambda option: finish_time(problem, option, form.copies, busy))
-    return options[0]._replace(workgroups=config.workgroups or options[0].workgroups)
+    first, *others = _options(problem, tile, busy, config, form)
+    if others and config.tile is None and not _is_skinny(problem):
+        others += _options(problem, _MEDIUM, busy, config, form)  # there are few tiles, and more may balance better
+
+    def cost(choice: Choice) -> float:
+        # With one share each, a thread finds its part of a skinny product's operand still in its own cache next time.
+        favoured = choice == first if _is_skinny(problem) else choice.tile == tile
+        return finish_time(problem, choice, form.copies, busy) * (1 if favoured else _HANDICAP)
+
+    best = min((first, *others), key=cost) if others else first
+    return best._replace(workgroups=config.workgroups or best.workgroups)

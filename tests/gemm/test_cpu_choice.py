@@ -55,4 +55,9 @@ def test_few_tiles_serve_all_shapes():
     chance = random.Random(0)
     shapes = [[int(2 ** chance.uniform(0, 14)) for _ in range(3)] for _ in range(1500)]
     for layout in ("nn", "nt"):
-        assert len({pick(*shape, layout).tile for shape in shapes}) <= 13
+        assert len({pick(*shape, layout).tile for shape in shapes}) <= 16
+
+
+def test_a_vector_product_is_cut_finer_only_to_balance_a_thin_edge():
+    assert pick(1, 8192, 1024, "nn").workgroups == 2
+    assert pick(1, 8200, 1024, "nn").workgroups > 2

@@ -101,31 +101,33 @@ class PointerWindow(Window):
     def address(self, position: Position, shift: Mapping[str, int]) -> Ssa:
         return self.context.mlir.offset(self.start(), self._offset(position, shift, "i64"))
 
-    def _mask(self, position: Position, shift: Mapping[str, int], length: int) -> Ssa:
+    def _masked(self, position: Position, shift: Mapping[str, int], length: int) -> tuple[Ssa, Ssa]:
+        """A piece's address and mask. A CPU is very slow to mask an unmapped page, so an empty piece stays at home."""
         mlir, along = self.context.mlir, self.access.contiguous
         rows = self.exists(position, shift, skip=along)
         count = mlir.constant(length, "i32")
         if along in self.limits:
             count = mlir.resize(mlir.binary("subi", self.limits[along], mlir.add(position[along], shift[along])), "i32")
-        return mlir.compare(
-            "slt", vectors.ramp(mlir, length, "i32"), vectors.splat(mlir, mlir.select(rows, count, 0), length)
-        )
+        count, address = mlir.select(rows, count, 0), self.address(position, shift)
+        if not self.context.on_gpu:
+            address = mlir.select(mlir.compare("sgt", count, 0), address, self.start())
+        return address, mlir.compare("slt", vectors.ramp(mlir, length, "i32"), vectors.splat(mlir, count, length))
 
     def load(self, position: Position, shift: Mapping[str, int], length: int, whole: bool) -> Ssa:
         mlir, dtype = self.context.mlir, self.access.memory.dtype
-        address, kind = self.address(position, shift), vector_of(length, storage_type(dtype))
+        kind = vector_of(length, storage_type(dtype))
         if whole:
-            return mlir.load(address, kind, _ALIGNMENT)
+            return mlir.load(self.address(position, shift), kind, _ALIGNMENT)
         zeros = mlir.constant(0, storage_type(dtype), length)
-        mask = self._mask(position, shift, length)
+        address, mask = self._masked(position, shift, length)
         return mlir.op("llvm.intr.masked.load", address, mask, zeros, to=kind, alignment=f"{_ALIGNMENT} : i64")
 
     def store(self, piece: Ssa, position: Position, shift: Mapping[str, int], whole: bool) -> None:
-        mlir, address = self.context.mlir, self.address(position, shift)
+        mlir = self.context.mlir
         if whole:
-            mlir.store(piece, address, _ALIGNMENT)
+            mlir.store(piece, self.address(position, shift), _ALIGNMENT)
         else:
-            mask = self._mask(position, shift, width_of(piece) or 1)
+            address, mask = self._masked(position, shift, width_of(piece) or 1)
             mlir.effect("llvm.intr.masked.store", piece, address, mask, alignment=f"{_ALIGNMENT} : i64")
 
 

@@ -73,7 +73,7 @@ def plan_fma(
     if (
         lengthwise
         and (stored := sources[long].dtype)
-        and sizes[short] <= max(lanes - 1, _DOT_ROWS)
+        and sizes[short] <= max(lanes, _DOT_ROWS)
         and sizes[depth] % lanes == 0
     ):
         return _plan_dots(long, short, depth, sizes, cpu, lanes, stored.bytes)
