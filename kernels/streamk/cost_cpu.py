@@ -11,7 +11,7 @@ from wavec.kernels.streamk.config import Choice
 from wavec.kernels.streamk.problem import Problem, band_height, count_tiles
 
 _LOADS = 6  # bringing in an element of an operand costs about as much as this many multiply-adds
-_SPLIT = 32  # and an element of a split tile this many, for each workgroup that zeroes, writes and adds it
+_SPLIT = 16  # and an element of a split tile this many to write, for each sharer, and again for the last to add
 _STRAGGLER = 1.15  # one thread is taken to be this much slower, as on a busy machine, which favours finer shares
 
 
@@ -40,9 +40,12 @@ def _workgroup_costs(problem: Problem, choice: Choice, copies: int) -> Iterator[
 
 
 def finish_time(problem: Problem, choice: Choice, copies: int, threads: int) -> float:
-    """For a data-parallel or stream-K choice."""
+    """A hybrid choice is costed as stream-K, which it is where tiles are few."""
     free = [(0.0, _STRAGGLER if thread == threads - 1 else 1.0) for thread in range(threads)]
     for cost in _workgroup_costs(problem, choice, copies):
         time, slowness = free[0]
         heapq.heapreplace(free, (time + cost * slowness, slowness))
-    return max(free)[0]
+    tiles, steps = count_tiles(problem, choice.tile, copies)
+    split = choice.schedule != "data-parallel" and tiles % choice.workgroups and steps > 1
+    sharers = min(steps, max(2, -(-choice.workgroups // tiles))) if split else 0
+    return max(free)[0] + sharers * _SPLIT * choice.tile[0] * choice.tile[1]

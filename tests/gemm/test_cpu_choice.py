@@ -1,6 +1,7 @@
 """The default config on a CPU."""
 
 import itertools
+import math
 import random
 
 import pytest
@@ -29,9 +30,30 @@ def test_an_edge_tile_costs_only_what_exists_of_it():
     assert finish_time(problem(110, 100, 50), choice, 1, 1) == pytest.approx(1.15 * (whole + edge))
 
 
-def test_each_sharer_of_a_tile_pays_for_the_split():
-    half = (100 * 100 + 6 * 200) * 25 + 32 * 100 * 100
-    assert finish_time(problem(100, 100, 50), Choice((100, 100, 25), "streamk", 2), 1, 2) == pytest.approx(1.15 * half)
+def test_each_sharer_of_a_tile_writes_its_part_and_one_adds_them_all():
+    part = 16 * 100 * 100
+    half = (100 * 100 + 6 * 200) * 25 + part
+    time = finish_time(problem(100, 100, 50), Choice((100, 100, 25), "streamk", 2), 1, 2)
+    assert time == pytest.approx(1.15 * half + 2 * part)
+
+
+@pytest.mark.parametrize("shape", [(256, 256, 16384), (128, 128, 100_000), (100, 100, 20_000)])
+def test_many_threads_do_not_split_a_tile_until_the_fix_up_dominates(shape):
+    tile, _, workgroups = pick(*shape, threads=64)
+    tiles, _ = count_tiles(problem(*shape), tile)
+    adding = 16 * workgroups / tiles * tile[0] * tile[1]
+    assert workgroups > tiles
+    assert adding < 2 * math.prod(shape) / workgroups
+
+
+def test_an_empty_product_needs_no_model(monkeypatch):
+    monkeypatch.setattr("wavec.kernels.streamk.choose_cpu.finish_time", None)
+    assert pick(0, 2**30, 9).workgroups == pick(2**30, 0, 9).workgroups == 1
+
+
+def test_one_tile_serves_all_small_shapes():
+    sides = (1, 2, 5, 9, 17, 65, 200, 512)
+    assert len({pick(*shape).tile for shape in itertools.product(sides, repeat=3)}) == 1
 
 
 def test_a_deep_product_with_few_tiles_is_split_and_a_shallow_one_is_not():

@@ -1,5 +1,6 @@
 """How CPU threads share launches."""
 
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import pytest
 import wavec as wv
 from tests.runtime.kernels import scaling
 from wavec import Grid, Memory, i32
+from wavec.runtime.cpu import CpuDevice
 from wavec.runtime.pools import Pool
 
 (G,) = wv.symbols("G")
@@ -66,3 +68,28 @@ def test_an_interrupt_while_workers_are_woken_spoils_no_later_launch(monkeypatch
     seen = np.zeros(7, np.int32)
     meet(np.zeros(1, np.int32), seen)
     assert seen.tolist() == [7] * 7
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_a_launch_may_interrupt_another_at_any_line(threads, monkeypatch):
+    """As a signal handler or a finalizer may."""
+    monkeypatch.setenv("WAVEC_NUM_THREADS", threads)
+    outer, inner, results = scaling(2), scaling(3), []
+
+    def interrupt(frame, event, argument):
+        if frame.f_code is not CpuDevice.run.__code__:
+            return None
+        results.append(np.zeros((24, 32), np.float32))
+        inner(np.ones((24, 32), np.float32), results[-1], 0)
+        return interrupt
+
+    x, out = np.ones((2, 80, 32), np.float32)
+    before = sys.gettrace()
+    sys.settrace(interrupt)
+    try:
+        outer(x, out, 0)
+    finally:
+        sys.settrace(before)
+    assert (out == 2).all()
+    assert len(results) > 10
+    assert (np.array(results) == 3).all()

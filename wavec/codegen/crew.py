@@ -13,6 +13,7 @@ from wavec.targets.model import Cpu
 
 _SEATS, _SESSION_SHIFT = 2**32 - 1, 32
 _PATIENCE = 1000  # idle turns of a worker, each a system call, so a few tenths of a millisecond
+_MORE_PATIENT = 16  # times, while others finish a launch
 
 # `post` opens seats and gives the session. `lead` takes part itself, closes the seats, and waits for those who sat.
 DECLARATIONS = """
@@ -91,8 +92,9 @@ def emit_serve(context: Context, start: Ssa, session: Ssa) -> None:
         def end_session() -> None:
             mailbox.change_state(state, mlir.add(state, 1 << _SESSION_SHIFT))
 
-        mlir.branch(mlir.compare("ult", turns, _PATIENCE), mailbox.give_way, end_session)
-        return [mlir.select(mlir.compare("eq", mailbox.apply("load", "job"), 0), mlir.add(turns, 1), zero)]
+        mlir.branch(mlir.compare("ult", turns, _PATIENCE * _MORE_PATIENT), mailbox.give_way, end_session)
+        between_launches = mlir.compare("eq", mailbox.apply("load", "job"), 0)
+        return [mlir.add(turns, mlir.select(between_launches, mlir.constant(_MORE_PATIENT, "i64"), 1))]
 
     def turn(carried: list[Ssa]) -> tuple[Ssa, list[Ssa]]:
         state = mailbox.apply("load", "state")

@@ -17,6 +17,8 @@ from wavec.runtime.threads import thread_count
 from wavec.targets.cpu import host
 from wavec.targets.model import Cpu
 
+_NO_SCRATCH = None, 0, 0
+
 
 class _Routines(NamedTuple):
     task: Callable[[int], None]
@@ -28,7 +30,7 @@ class _Routines(NamedTuple):
 class _Scratch(threading.local):
     """A launch's header, and then the scratch of each of its tasks."""
 
-    place: tuple[Any, int, int] = None, 0, 0  # its memory, address and size
+    idle: tuple[Any, int, int] | None = _NO_SCRATCH  # its memory, address and size, unless a launch has it
 
 
 _scratch = _Scratch()
@@ -72,18 +74,25 @@ class CpuDevice:
             _dispatch_tasks(dispatch, threads, tasks)
             return
         task, post, lead, write_header = program.loaded.get("routines") or _find_routines(program)
-        memory, header, size = _scratch.place
-        if size < (needed := CPU_HEADER_BYTES + tasks * program.scratch_bytes):
-            pages = zeroed_pages(needed)
-            memory, header, _ = _scratch.place = pages.data, pages.ctypes.data, needed
-        write_header(memory, 0, *constants)
-        if tasks == 1:
-            task(header)
-            return
-        pool = find_pool(threads - 1)
-        with pool.lock:
-            try:
-                if (session := post(pool.address, header, tasks - 1)) != pool.session:
-                    pool.wake(program, session)
-            finally:
-                lead(pool.address, header)  # even if interrupted, since the workers may be using the arguments
+        # A signal handler or a finalizer may launch in the middle of this, and must then use nothing of this launch's.
+        own, _scratch.idle = _scratch.idle, None
+        try:
+            tasks = tasks if own else 1
+            memory, header, size = own or _NO_SCRATCH
+            if size < (needed := CPU_HEADER_BYTES + tasks * program.scratch_bytes):
+                pages = zeroed_pages(needed)
+                memory, header = pages.data, pages.ctypes.data
+                own = own and (memory, header, needed)
+            write_header(memory, 0, *constants)
+            if tasks == 1:
+                task(header)
+                return
+            pool = find_pool(threads - 1)
+            with pool.lock:
+                try:
+                    if (session := post(pool.address, header, tasks - 1)) != pool.session:
+                        pool.wake(program, session)
+                finally:
+                    lead(pool.address, header)  # even if interrupted, since the workers may be using the arguments
+        finally:
+            _scratch.idle = own

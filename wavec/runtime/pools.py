@@ -15,6 +15,7 @@ from wavec.ir.abi import MAILBOX
 from wavec.runtime.program import Program
 
 _PAGE = 4096
+_MAILBOX_BYTES = 8 * len(MAILBOX)
 _NO_SESSION = 2**31 - 1
 
 
@@ -35,9 +36,10 @@ class Pool:
         finally:
             runtime.flags.parse_flags("--task_topology_group_count=0")
         self.hal = runtime.create_hal_module(self.instance, self.device)
-        memory = zeroed_pages(8 * len(MAILBOX))
-        self.mailbox, self.address, self._buffer = memory.view(np.uint64), memory.ctypes.data, self.lend(memory)
-        self.mailbox[MAILBOX.index("yield")] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+        self._mailbox = zeroed_pages(_MAILBOX_BYTES)
+        self.address, self._buffer = self._mailbox.ctypes.data, self.lend(self._mailbox)
+        give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+        self._mailbox.view(np.uint64)[MAILBOX.index("yield")] = give_way
         self.lock = threading.Lock()  # for the mailbox
         self.session = _NO_SESSION
         self._server: Program | None = None
@@ -66,20 +68,20 @@ class Pool:
         return done
 
     def introduce(self, program: Program) -> dict[str, int]:
-        """Loads a program for as long as it lives, and gives the mailbox with the addresses of its routines."""
-        with self.lock:
-            self.start(program, self._buffer, (self.mailbox.nbytes, 1, _NO_SESSION)).wait(1)
-            return dict(zip(MAILBOX, self.mailbox.tolist(), strict=True))
+        """Loads a program for as long as it lives, and gives a mailbox with the addresses of its routines."""
+        mailbox = zeroed_pages(_MAILBOX_BYTES)
+        self.start(program, self.lend(mailbox), (_MAILBOX_BYTES, 1, _NO_SESSION)).wait(1)
+        return dict(zip(MAILBOX, mailbox.view(np.uint64).tolist(), strict=True))
 
     def wake(self, program: Program, session: int) -> None:
         """Sends the workers to the mailbox. Any program's code for that serves all, so the first one's is kept."""
         self._server = self._server or program
-        self.start(self._server, self._buffer, (self.mailbox.nbytes, self.workers, session))
+        self.start(self._server, self._buffer, (_MAILBOX_BYTES, self.workers, session))
         self.session = session
 
 
 _pools: dict[int, Pool] = {}
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 def find_pool(workers: int) -> Pool:
@@ -94,7 +96,7 @@ def _abandon_pools() -> None:
     """A forked child has none of its parent's workers."""
     global _lock
     _pools.clear()
-    _lock = threading.Lock()
+    _lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

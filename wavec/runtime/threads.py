@@ -9,7 +9,6 @@ from wavec.errors import ConfigError
 from wavec.runtime.arrays import torch_module
 
 MAX_THREADS = 64  # IREE's task system has no more workers
-_SETTING = os.environ.encodekey("WAVEC_NUM_THREADS")
 
 
 @functools.cache
@@ -20,8 +19,7 @@ def _physical_cores() -> int:
 
 def thread_count() -> int:
     """`WAVEC_NUM_THREADS`, or else as many as torch uses, or would if it were imported."""
-    # Every launch asks, and `os.environ` takes microseconds to find that a name is missing.
-    if _SETTING in os.environ._data and (setting := os.environ["WAVEC_NUM_THREADS"]):  # type: ignore[attr-defined]
+    if setting := os.environ.get("WAVEC_NUM_THREADS"):
         if not setting.strip().isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
             raise ConfigError(f"WAVEC_NUM_THREADS is {setting!r}", f"Set it to a number from 1 to {MAX_THREADS}.")
         return int(setting)
