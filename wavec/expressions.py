@@ -63,19 +63,25 @@ class Expression:
         return show(self.term)
 
 
+def _symbol_remedy(value: object) -> str:
+    if isinstance(value, tuple) and len(value) == 1 and isinstance(value[0], Expression):
+        return f'`wv.symbols` gives a tuple, so unpack it: `({value[0]!r},) = wv.symbols("{value[0]!r}")`.'
+    return "Make symbols with `wv.symbols`."
+
+
 def as_term(value: object) -> Term:
     if isinstance(value, Expression):
         return value.term
     if isinstance(value, numbers.Integral):
         return int(value)
-    raise TraceError(f"expected an int or an expression of symbols, got {value!r}", "Make symbols with `wv.symbols`.")
+    raise TraceError(f"expected an int or an expression of symbols, got {value!r}", _symbol_remedy(value))
 
 
 def symbol_name(value: object) -> str:
     """The name of a bare symbol."""
     if isinstance(value, Expression) and isinstance(value.term, str):
         return value.term
-    raise TraceError(f"expected a single symbol, got {value!r}", "Make symbols with `wv.symbols`.")
+    raise TraceError(f"expected a single symbol, got {value!r}", _symbol_remedy(value))
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """What happens to a finished tile before it is stored: a traced function of the sum and of further operands."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,13 @@ class Operand(NamedTuple):
 class Epilogue:
     function: Callable[..., Any] | None = None
     operands: tuple[Operand, ...] = ()
+
+    def check(self) -> None:
+        if inspect.isfunction(self.function):
+            try:
+                inspect.signature(self.function).bind(None, *self.operands)
+            except TypeError as error:
+                raise TypeError(f"`epilogue` must take the sum and {len(self.operands)} `operands`: {error}") from None
 
     def parameters(self, batch: Sequence[Any]) -> dict[str, Any]:
         return {

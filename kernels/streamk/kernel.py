@@ -44,6 +44,7 @@ def streamk_kernel(
     products: Products = Batch(),  # noqa: B008, it is frozen
     epilogue: Epilogue = Epilogue(),  # noqa: B008
 ) -> wv.Kernel:
+    epilogue.check()
     many_a, many_b, many_c = products.leading
 
     @wv.kernel(Tile(M, BM), Tile(N, BN), Tile(K, BK), Grid(G))

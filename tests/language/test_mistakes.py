@@ -470,6 +470,21 @@ def fraction_of_an_integer(count):
     return count * 0.5  # here
 
 
+@mistake("cannot be unpacked(?s:.*)several axes")
+def unpacked_index(m):
+    (_,) = m  # here
+
+
+@mistake("A tile can index only scratch")
+def gather_from_a_memory(c, m, n):
+    wv.read(c[wv.iota(m), n])  # here
+
+
+@mistake(r"unpack it: `\(P,\) = ")
+def symbol_left_in_its_tuple():
+    wv.tiles(wv.symbols("P"))  # here
+
+
 @mistake("Use `//`")
 def true_division_of_integers(count):
     return count / 2  # here
@@ -515,7 +530,7 @@ def slicing(c, m):
     wv.read(c[m, :])  # here
 
 
-@mistake("cannot be indexed or unpacked")
+@mistake("cannot be indexed")
 def indexing_a_tile(x):
     return x[0]  # here
 

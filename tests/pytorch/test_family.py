@@ -170,6 +170,11 @@ def test_an_epilogue_is_traced_again_when_its_closure_changes():
         assert (matmul(a, a, epilogue=scaled) == 32 * factor).all()
 
 
+def test_an_epilogue_that_lacks_its_operands_says_so():
+    with pytest.raises(TypeError, match=r"must take the sum and 0 `operands`.*'cap'"):
+        matmul(torch.ones(4, 4), torch.ones(4, 4), epilogue=lambda total, cap: total * cap)
+
+
 def test_new_shapes_share_one_program(launches):
     for m, n, k in [(1, 1, 1), (3, 5, 7), (64, 64, 64), (1, 90, 33), (100, 1, 300), (17, 31, 1)]:
         a, b = integers(m, k), integers(k, n)

@@ -1,5 +1,6 @@
 """What the command says on stderr, and the status with which it exits."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -15,8 +16,11 @@ def note(message: object) -> None:
     typer.echo(message, err=True)
 
 
+_note_once = functools.cache(note)  # Python forgets what it has shown whenever a library changes its filters
+
+
 def show_warning(message: Warning | str, *_where: object, **_more: object) -> None:
-    note(f"warning: {message}")
+    _note_once(f"warning: {message}")
 
 
 def fail(message: object, status: int = REFUSED) -> NoReturn:

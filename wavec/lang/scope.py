@@ -106,7 +106,7 @@ def current() -> Trace:
     return trace
 
 
-class _MissingMethod(TraceError, AttributeError):
+class TraceAttributeError(TraceError, AttributeError):
     """Also an AttributeError, so that `hasattr` still works."""
 
 
@@ -120,7 +120,7 @@ class Scoped:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise _MissingMethod(
+        raise TraceAttributeError(
             f"{self!r} has no `{name}`",
             "Use symbols for shapes, and the `wv` functions such as `wv.cast` and `wv.reduce`.",
         )

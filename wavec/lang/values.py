@@ -119,7 +119,13 @@ class Traced(Scoped):
         )
 
     def __getitem__(self, index: object) -> NoReturn:
-        raise TraceError("a traced value cannot be indexed or unpacked", "Index the memory, and then `wv.read` it.")
+        raise TraceError("a traced value cannot be indexed", "Index the memory, and then `wv.read` it.")
+
+    def __iter__(self) -> NoReturn:
+        raise TraceError(
+            "a traced value is one value, and cannot be unpacked",
+            "Assign it to one name. `wv.workgroup()` gives a tuple only for a grid of several axes.",
+        )
 
     def __repr__(self) -> str:
         return f"<traced {describe(self._operand.value)}>"
@@ -187,7 +193,8 @@ def as_operand(thing: object, dtype: DType | None = None) -> Operand:
 def as_index(thing: object) -> Value:
     value = as_operand(thing).value
     if value.dims or not value.dtype.is_integer:
-        raise TraceError(f"expected an integer scalar, got {describe(value)}", "Convert it with `wv.cast(x, wv.i64)`.")
+        remedy = "A tile can index only scratch." if value.dims else "Convert it with `wv.cast(x, wv.i64)`."
+        raise TraceError(f"expected an integer scalar, got {describe(value)}", remedy)
     return current().builder.cast(value, i64)
 
 

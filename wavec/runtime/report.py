@@ -49,7 +49,7 @@ class Report:
         lines = [
             f"{self.target}: {self.waves} waves, {self.vector_registers} vector and {self.scalar_registers} "
             f"scalar registers, {self.spilled_registers} spilled, {self.scratch_bytes} bytes of LDS",
-            f"occupancy: {self.workgroups_per_unit} workgroups a compute unit",
+            f"occupancy: {self.workgroups_per_unit} workgroup{'s' * (self.workgroups_per_unit != 1)} a compute unit",
         ]
         if self.loop:
             lines.append("K loop: " + ", ".join(f"{count} {kind}" for kind, count in self.loop.items()))
