@@ -15,6 +15,7 @@ from wavec.codegen.window import PointerWindow
 from wavec.ir.core import Value
 from wavec.ir.lowered import Multiply
 from wavec.ir.ops import Access
+from wavec.layout.distribution import Point
 
 Loader = Callable[[Mapping[str, int], int], Ssa]
 _PREFETCH_BYTES = 256
@@ -30,6 +31,7 @@ class _MicroKernel:
             dim: block_size(each, dim) for each in (op.vector_distribution, op.other_distribution) for dim in each.dims
         }
         counts = {bound.dim: context.scalars[bound.count] for bound in op.bounds}
+        self.column_count = counts.get(self.columns)
         self.trips = trip_counts(context, op.vector_distribution, counts) | trip_counts(
             context, op.other_distribution, counts
         )
@@ -84,6 +86,7 @@ class _MicroKernel:
     def turn(
         self,
         position: Position,
+        points: Sequence[Point],
         lookaheads: Sequence[Lookahead],
         whole: bool,
         count: Ssa,
@@ -92,7 +95,7 @@ class _MicroKernel:
         op, mlir = self.op, self.context.mlir
         here = {**position, op.depth: mlir.multiply(count, self.blocks[op.depth])}
         across, down = (self.loader(operand, here, whole) for operand in (op.vector, op.other))
-        sums = dict(zip(op.distribution.fragments(), carried, strict=True))
+        sums = dict(zip(points, carried, strict=True))
         for start, step in lookaheads:
             prefetch(self.context, mlir.offset(start, mlir.multiply(count, step)), step)
         if self.streamed and whole and not self.dots and self.blocks[self.rows] > 1:
@@ -124,11 +127,25 @@ class _MicroKernel:
         return lanes
 
     def block(self, counts: Mapping[str, Ssa]) -> list[Ssa]:
+        """Where an edge leaves no more than half of a block's vectors, the others are skipped."""
+        mlir, points = self.context.mlir, self.op.distribution.fragments()
+        half = len(self.op.distribution.offsets(self.columns)) // 2 * self.width
+        if self.streamed or self.column_count is None or not half:
+            self.accumulate(counts, points)
+            return []
+        middle = mlir.add(mlir.multiply(counts[self.columns], self.blocks[self.columns]), half)
+        return mlir.branch(
+            mlir.compare("ugt", self.column_count, middle),
+            lambda: self.accumulate(counts, points),
+            lambda: self.accumulate(counts, [point for point in points if point[1] < half]),
+        )
+
+    def accumulate(self, counts: Mapping[str, Ssa], points: Sequence[Point]) -> None:
         """A streamed operand is masked only where it ends: in its last turns of the depth, or in its last block."""
         op, mlir, window = self.op, self.context.mlir, self.streamed
         position = {dim: mlir.multiply(count, self.blocks[dim]) for dim, count in counts.items()}
         home = ScratchView(self.context, op.accumulator, position)
-        shifts = [{self.rows: row, self.columns: column} for row, column in op.distribution.fragments()]
+        shifts = [{self.rows: row, self.columns: column} for row, column in points]
         # A deep block starts from zero, so that its place in the accumulator has time to arrive from a far cache.
         from_zero = self.dots or window is None
         sums = [
@@ -138,7 +155,7 @@ class _MicroKernel:
             for row in op.distribution.offsets(self.rows):
                 first = home.pointer({self.rows: row, self.columns: 0})
                 prefetch(self.context, first, self.blocks[self.columns] * self.dtype.bytes)
-        turn, split = functools.partial(self.turn, position, self.lookaheads(counts)), self.trips[op.depth]
+        turn, split = functools.partial(self.turn, position, points, self.lookaheads(counts)), self.trips[op.depth]
         if window is not None:
             whole = {dim: mlir.divide(window.remaining(dim), self.blocks[dim]) for dim in window.access.dims}
             (free,) = whole.keys() - {op.depth}
@@ -151,7 +168,6 @@ class _MicroKernel:
         for total, shift in zip(sums, shifts, strict=True):
             part = self.across_lanes(total) if self.dots else total
             home.store(self.add(home.load(shift, width_of(part) or 1), part) if from_zero else part, shift)
-        return []
 
     def prepare_strip(self, number: Ssa) -> None:
         mlir, op, rows = self.context.mlir, self.op, self.blocks[self.rows]

@@ -45,7 +45,7 @@ def _operand_layout(kernel: Kernel, sweep: Sweep, free: str, plan: MatrixPlan, t
     return ScratchLayout.rows(dims, sizes, itemsize, target.cache_line)
 
 
-def _nonzero_bounds(build: Builder, sweeps: Sequence[Sweep], plan: MatrixPlan) -> tuple[Bound, ...]:
+def _nonzero_bounds(build: Builder, sweeps: Sequence[Sweep]) -> tuple[Bound, ...]:
     """An operand that is only read and converted is zero past its memory's edge, where the loops can stop."""
     counts: dict[str, Value] = {}
     for sweep in sweeps:
@@ -54,10 +54,16 @@ def _nonzero_bounds(build: Builder, sweeps: Sequence[Sweep], plan: MatrixPlan) -
             for dim in sweep.dims:
                 count = build.define(Remaining(first.access, dim), TileType((), i64))
                 counts[dim] = build.compute("min", counts[dim], count) if dim in counts else count
+    return tuple(Bound(dim, count) for dim, count in counts.items())
+
+
+def _in_whole_blocks(build: Builder, bounds: Sequence[Bound], sweep: Sweep, plan: MatrixPlan) -> tuple[Bound, ...]:
+    """How much of an operand to pack, so that the micro-kernel finds zeros past an edge."""
     blocks = {dim: each.count(dim, "vector", "register") for each in plan.operands.values() for dim in each.dims}
     return tuple(
-        Bound(dim, build.compute("mul", build.compute("cdiv", count, blocks[dim]), blocks[dim]))
-        for dim, count in counts.items()
+        Bound(each.dim, build.compute("mul", build.compute("cdiv", each.count, blocks[each.dim]), blocks[each.dim]))
+        for each in bounds
+        if each.dim in sweep.dims
     )
 
 
@@ -76,7 +82,7 @@ def stage_operands(kernel: Kernel, target: Target, plans: Sequence[MatrixPlan]) 
         plan = next(remaining_plans)
         sweeps = [sweep for sweep in build.ops[-2:] if isinstance(sweep, Sweep)]  # nesting put them just before
         del build.ops[-2:]
-        bounds = () if isinstance(target, Gpu) else _nonzero_bounds(build, sweeps, plan)
+        bounds = () if isinstance(target, Gpu) else _nonzero_bounds(build, sweeps)
         buffers: dict[str, Value | Access] = {}
         packed = []
         for sweep in sweeps:
@@ -88,7 +94,7 @@ def stage_operands(kernel: Kernel, target: Target, plans: Sequence[MatrixPlan]) 
                 packed.append(read.access)
             kind = ScratchType(sweep.dims, sweep.result.dtype, _operand_layout(kernel, sweep, free, plan, target))
             buffers[free] = buffer = build.define(Allocate(location=op.location), kind)
-            build.add(replace(stashing(sweep, buffer), bounds=tuple(b for b in bounds if b.dim in sweep.dims)))
+            build.add(replace(stashing(sweep, buffer), bounds=_in_whole_blocks(build, bounds, sweep, plan)))
         vector, other = plan.vector_dim, plan.other_dim
         build.add(
             Multiply(
