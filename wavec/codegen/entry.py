@@ -96,9 +96,9 @@ def _emit_gpu(context: Context, lowered: Lowered, launch: Mapping[str, Ssa]) -> 
 
 
 def _emit_task(
-    context: Context, lowered: Lowered, launch: Mapping[str, Ssa], counter: Ssa, scratch: Ssa, task: Ssa
+    context: Context, lowered: Lowered, launch: Mapping[str, Ssa], counter: Ssa, scratch: Ssa, task: Ssa, first: Ssa
 ) -> None:
-    """Each of a CPU's tasks has its own scratch, and draws workgroups from a shared counter until none is left."""
+    """Each of a CPU's tasks has its own scratch. After its `first` workgroup, it draws others from a shared counter."""
     mlir, cpu = context.mlir, context.target
     assert isinstance(cpu, Cpu)
     context.scratch = mlir.offset(scratch, mlir.multiply(mlir.resize(task, "i64"), lowered.scratch_bytes))
@@ -112,13 +112,15 @@ def _emit_task(
     for extent in grid[1:]:
         total = mlir.multiply(total, extent)
 
-    def draw(_: list[Ssa]) -> tuple[Ssa, list[Ssa]]:
-        number = count_up(context, counter)
-        exists = mlir.compare("ult", mlir.resize(number, "i64"), total)
-        mlir.branch(exists, lambda: _run_workgroup(context, lowered, launch, grid, number))
-        return exists, []
+    def run(number: Ssa) -> list[Ssa]:
+        _run_workgroup(context, lowered, launch, grid, number)
+        return [count_up(context, counter)]
 
-    mlir.repeat([], draw)
+    def turn(carried: list[Ssa]) -> tuple[Ssa, list[Ssa]]:
+        exists = mlir.compare("ult", mlir.resize(carried[0], "i64"), total)
+        return exists, mlir.branch(exists, lambda: run(*carried), lambda: carried)
+
+    mlir.repeat([first], turn)
     mlir.assembly(cpu.load_float_control, clobbers, saved)
 
 
@@ -142,7 +144,7 @@ def emit_dispatched(function: Any, lowered: Lowered, target: Target, layout: str
             _emit_gpu(context, lowered, launch)
         else:
             counter, scratch = (_bound_pointer(mlir, layout, len(abi.written) + place) for place in range(2))
-            _emit_task(context, lowered, launch, counter, scratch, _dispatch_index(mlir))
+            _emit_task(context, lowered, launch, counter, scratch, _dispatch_index(mlir), count_up(context, counter))
 
 
 def emit_called(functions: Sequence[Any], lowered: Lowered, cpu: Cpu, layout: str, abi: Abi) -> None:
@@ -150,13 +152,12 @@ def emit_called(functions: Sequence[Any], lowered: Lowered, cpu: Cpu, layout: st
     serve, task, post, lead = functions
     with _inside(serve, lowered, cpu) as (context, _):
         crew.emit_serve(context, _bound_pointer(context.mlir, layout, 0), _pushed(context.mlir, layout, 0))
-    with _inside(task, lowered, cpu) as (context, (header,)):
-        mlir = context.mlir
+    with _inside(task, lowered, cpu) as (context, (argument,)):
+        mlir, (header, number, first) = context.mlir, crew.join(context, argument)
         launch = _launch_values(
             mlir, abi, lambda n: mlir.load(mlir.offset(header, CPU_COUNTER_BYTES + 4 * n), "i32", 4)
         )
-        number = count_up(context, mlir.offset(header, 4))
-        _emit_task(context, lowered, launch, header, mlir.offset(header, CPU_HEADER_BYTES), number)
+        _emit_task(context, lowered, launch, header, mlir.offset(header, CPU_HEADER_BYTES), number, first)
     with _inside(post, lowered, cpu) as (context, arguments):
         ir.InsertionPoint.current.ref_operation.operands[0] = crew.emit_post(context, *arguments)
     with _inside(lead, lowered, cpu) as (context, arguments):

@@ -1,16 +1,17 @@
 """Prefetches on a CPU. They are spread over a micro-kernel's turns, so that memory works while the FMAs do.
 
-A prefetch never faults, so it may point past an edge, or at a step that never comes.
+A prefetch never faults, so it may point past an edge.
 """
 
 from typing import NamedTuple
 
-from wavec.codegen.context import Context
+from wavec.codegen.context import Context, Position
 from wavec.codegen.mlir import Number, Ssa
 from wavec.codegen.window import PointerWindow
 from wavec.targets.model import Cpu
 
 _FOR_READING = (0, 3, 1)  # for a read, into every level, of data
+_SHORT_ROW_BYTES = 8192
 _TURNS_A_LINE = 4  # the slowest pace that is worth keeping, well within what memory gives one core
 
 
@@ -43,6 +44,15 @@ def _row_bytes(context: Context, window: PointerWindow) -> int:
     return context.sizes[_dims(window)[1]] * window.access.memory.dtype.bytes
 
 
+def prefetch_next_rows(context: Context, window: PointerWindow, position: Position, rows: int, length: int) -> None:
+    """The same place in the next block's rows, if they are too short for the hardware's prefetch to get going."""
+    mlir, (across, along), itemsize = context.mlir, _dims(window), window.access.memory.dtype.bytes
+    short = mlir.compare("ule", window.remaining(along), _SHORT_ROW_BYTES // itemsize)
+    ahead = {**position, across: mlir.add(position[across], mlir.select(short, mlir.constant(rows, "i64"), 0))}
+    for row in range(rows):
+        prefetch(context, window.address(ahead, {across: row, along: 0}), length * itemsize)
+
+
 def next_strip(
     context: Context, window: PointerWindow, rows: int, strip: Ssa, block: Ssa, blocks: int, turns: int
 ) -> list[Lookahead]:
@@ -60,12 +70,15 @@ def next_step(context: Context, window: PointerWindow, depth: str, done: Ssa, bl
     The last blocks fetch it, so that it is still in cache when it is packed. Few blocks must each take more.
     """
     mlir, (across, along), row_bytes = context.mlir, _dims(window), _row_bytes(context, window)
-    rows, line = context.sizes[across], _line(context)
+    rows, line = mlir.binary("maxui", window.remaining(across), 1), _line(context)
     fewest, most = (-(-row_bytes // (step * turns)) for step in (line, line // _TURNS_A_LINE))
-    parts = mlir.binary("maxui", mlir.binary("minui", mlir.divide(blocks, rows), most), fewest)
-    step = mlir.binary("divui", mlir.add(parts, -(-row_bytes // turns) - 1), parts)
+    parts = mlir.binary("maxui", mlir.binary("minui", mlir.binary("divui", blocks, rows), most), fewest)
+    used, shares = mlir.multiply(window.remaining(along), window.access.memory.dtype.bytes), mlir.multiply(parts, turns)
+    step = mlir.binary("divui", mlir.add(used, shares, -1), shares)
     idle = mlir.binary("subi", blocks, mlir.binary("minui", blocks, mlir.multiply(parts, rows)))
     number = mlir.binary("subi", mlir.binary("maxui", done, idle), idle)
     row, part = (mlir.binary(name, number, parts) for name in ("divui", "remui"))
     start = window.address({across: row, along: 0}, {across: 0, along: 0} | {depth: context.sizes[depth]})
-    return Lookahead(mlir.offset(start, mlir.multiply(part, mlir.multiply(step, turns))), step)
+    start = mlir.offset(start, mlir.multiply(part, mlir.multiply(step, turns)))
+    wanted = mlir.all_of(window.is_followed(depth), mlir.compare("uge", done, idle))
+    return Lookahead(mlir.select(wanted, start, context.scratch), mlir.select(wanted, step, 0))

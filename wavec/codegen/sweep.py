@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from wavec.codegen.block import Block, open_windows
 from wavec.codegen.context import Context, Position
-from wavec.codegen.mlir import Ssa
+from wavec.codegen.mlir import Number, Ssa
 from wavec.codegen.window import Window
 from wavec.ir.core import Op
 from wavec.ir.lowered import Sweep
@@ -51,6 +51,14 @@ class Loops:
     def _advance(self, position: Position, dim: str, count: Ssa) -> Position:
         return {**position, dim: self.context.mlir.multiply(count, block_size(self.distribution, dim))}
 
+    def _skipped(self, dim: str, position: Position) -> Number:
+        """How many of the innermost loop's turns are done already."""
+        mlir, done = self.context.mlir, {bound.dim: self.context.scalars[bound.count] for bound in self.sweep.done}
+        if not done:
+            return 0
+        within = mlir.all_of(*(mlir.compare("ult", place, done[outer]) for outer, place in position.items()))
+        return mlir.select(within, mlir.divide(done[dim], block_size(self.distribution, dim)), 0)
+
     def around(self, dims: Sequence[str], body: Callable[[Position, Ssa | None], list[Ssa]]) -> list[Ssa]:
         """The body is told whether its blocks are whole along these dimensions. With none, it may give results."""
         mlir = self.context.mlir
@@ -82,7 +90,8 @@ class Loops:
         if not self.windows:
             return mlir.loop(0, self.trips[dim], carried, turn(whole=True))
         split = mlir.select(inside, self.whole_trips[dim], 0)
-        return mlir.loop(split, self.trips[dim], mlir.loop(0, split, carried, turn(whole=True)), turn(whole=False))
+        carried = mlir.loop(self._skipped(dim, position), split, carried, turn(whole=True))
+        return mlir.loop(split, self.trips[dim], carried, turn(whole=False))
 
 
 def in_either_form(context: Context, sweep: Sweep, body: Callable[[Block], list[Ssa]]) -> list[Ssa]:

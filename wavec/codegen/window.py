@@ -1,14 +1,18 @@
 """Loads and stores within one tile of a global memory, masked at the memory's edges."""
 
+import copy
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from wavec.codegen import vectors
-from wavec.codegen.casts import storage_type
+from wavec.codegen.casts import cast, from_storage, storage_type
 from wavec.codegen.context import Context, Position
 from wavec.codegen.mlir import Number, Ssa, vector_of, width_of
+from wavec.dtypes import DType
 from wavec.ir.ops import Access
 from wavec.layout.facts import Reach
+from wavec.targets.model import Cpu
 
 _DESCRIPTOR_FLAGS = 0x27000  # raw 32-bit data on CDNA
 _DESCRIPTOR_RANGE = 0x7FFFFFFF
@@ -98,17 +102,34 @@ class PointerWindow(Window):
             self.valid, *(mlir.compare("eq", limit, self.context.sizes[dim]) for dim, limit in self.limits.items())
         )
 
+    def within(self, dim: str) -> "PointerWindow":
+        """For pieces that are known to lie inside the memory along a dimension."""
+        window = copy.copy(self)
+        window.limits = {other: limit for other, limit in self.limits.items() if other != dim}
+        return window
+
+    def is_followed(self, dim: str) -> Ssa:
+        """Whether the memory goes on past this tile along a dimension."""
+        mlir, context = self.context.mlir, self.context
+        pairs = zip(self.access.indices, context.memories[self.access.memory].extents, strict=True)
+        number, extent = next((context.scalars[index.value], extent) for index, extent in pairs if index.dim == dim)
+        return mlir.compare("ult", mlir.multiply(mlir.add(number, 1), context.sizes[dim]), extent)
+
     def address(self, position: Position, shift: Mapping[str, int]) -> Ssa:
         return self.context.mlir.offset(self.start(), self._offset(position, shift, "i64"))
 
-    def _masked(self, position: Position, shift: Mapping[str, int], length: int) -> tuple[Ssa, Ssa]:
-        """A piece's address and mask. A CPU is very slow to mask an unmapped page, so an empty piece stays at home."""
+    def _count(self, position: Position, shift: Mapping[str, int], length: int) -> Ssa:
+        """How many of a piece's elements exist. It may be negative, or more than the piece has."""
         mlir, along = self.context.mlir, self.access.contiguous
         rows = self.exists(position, shift, skip=along)
         count = mlir.constant(length, "i32")
         if along in self.limits:
             count = mlir.resize(mlir.binary("subi", self.limits[along], mlir.add(position[along], shift[along])), "i32")
-        count, address = mlir.select(rows, count, 0), self.address(position, shift)
+        return mlir.select(rows, count, 0)
+
+    def _masked(self, position: Position, shift: Mapping[str, int], length: int) -> tuple[Ssa, Ssa]:
+        """A piece's address and mask. A CPU is very slow to mask an unmapped page, so an empty piece stays at home."""
+        mlir, count, address = self.context.mlir, self._count(position, shift, length), self.address(position, shift)
         if not self.context.on_gpu:
             address = mlir.select(mlir.compare("sgt", count, 0), address, self.start())
         return address, mlir.compare("slt", vectors.ramp(mlir, length, "i32"), vectors.splat(mlir, count, length))
@@ -122,10 +143,35 @@ class PointerWindow(Window):
         address, mask = self._masked(position, shift, length)
         return mlir.op("llvm.intr.masked.load", address, mask, zeros, to=kind, alignment=f"{_ALIGNMENT} : i64")
 
+    def load_as(self, dtype: DType, position: Position, shift: Mapping[str, int], length: int, whole: bool) -> Ssa:
+        mlir, stored = self.context.mlir, self.access.memory.dtype
+        return cast(mlir, from_storage(mlir, self.load(position, shift, length, whole), stored), stored, dtype)
+
+    def _store_first(self, piece: Ssa, address: Ssa, count: Ssa) -> None:
+        """Stores the whole piece, or else a half, a quarter and so on, by the bits of the count."""
+        mlir, length = self.context.mlir, width_of(piece) or 1
+
+        def store_parts() -> None:
+            rest, place = piece, address
+            while half := (width_of(rest) or 1) // 2:
+                (low, high), taken = vectors.resplit(mlir, [rest], half), mlir.binary("andi", count, half)
+                wanted = mlir.compare("ne", taken, 0)
+                mlir.branch(wanted, functools.partial(mlir.store, low, place, _ALIGNMENT))
+                rest = mlir.select(wanted, high, low)
+                place = mlir.offset(place, mlir.multiply(taken, self.access.memory.dtype.bytes))
+
+        mlir.branch(
+            mlir.compare("sge", count, length),
+            lambda: mlir.store(piece, address, _ALIGNMENT),
+            lambda: mlir.branch(mlir.compare("sgt", count, 0), store_parts),
+        )
+
     def store(self, piece: Ssa, position: Position, shift: Mapping[str, int], whole: bool) -> None:
         mlir = self.context.mlir
         if whole:
             mlir.store(piece, self.address(position, shift), _ALIGNMENT)
+        elif isinstance(target := self.context.target, Cpu) and not target.quick_masked_stores:
+            self._store_first(piece, self.address(position, shift), self._count(position, shift, width_of(piece) or 1))
         else:
             address, mask = self._masked(position, shift, width_of(piece) or 1)
             mlir.effect("llvm.intr.masked.store", piece, address, mask, alignment=f"{_ALIGNMENT} : i64")

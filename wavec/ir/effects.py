@@ -3,11 +3,30 @@
 from collections.abc import Iterable, Iterator
 
 from wavec.ir.core import Op, Value
-from wavec.ir.lowered import AwaitCopies, Barrier, Copy, Fetch, Multiply, SchedulingBarrier, Stash
-from wavec.ir.ops import Access, Arrive, Atomic, Gather, Print, Read, Scatter, Write
+from wavec.ir.lowered import AwaitCopies, Barrier, Copy, Describe, Fetch, Multiply, Remaining, SchedulingBarrier, Stash
+from wavec.ir.ops import (
+    Access,
+    Argument,
+    Arrive,
+    Atomic,
+    Compute,
+    Constant,
+    Gather,
+    Iota,
+    Print,
+    Read,
+    Scatter,
+    Workgroup,
+    Write,
+)
 from wavec.ir.traverse import walk
 
 _EFFECTS = (Write, Arrive, Atomic, Scatter, Print, Stash, Copy, AwaitCopies, Barrier, SchedulingBarrier)
+
+
+def is_pure(op: Op) -> bool:
+    """Whether an op gives the same wherever it runs, and is harmless where it would not have run."""
+    return isinstance(op, Constant | Argument | Workgroup | Iota | Compute | Remaining | Describe)
 
 
 def has_effect(op: Op) -> bool:

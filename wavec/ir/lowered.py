@@ -9,7 +9,7 @@ from wavec.layout.distribution import Distribution
 
 @dataclass(frozen=True)
 class Bound:
-    """Elements from `count` on along `dim` are zero or unwanted, so loops may stop there."""
+    """The first `count` elements along `dim`. As an op's bounds, the rest are zero or unwanted, so loops may stop."""
 
     dim: str
     count: Value
@@ -47,6 +47,7 @@ class Sweep(Op):
     body: Region
     distribution: Distribution | None = None
     bounds: tuple[Bound, ...] = ()
+    done: tuple[Bound, ...] = ()  # on a CPU, a corner of whole blocks that is skipped, since an mma has drained it
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -101,8 +102,8 @@ class AwaitCopies(Op):
 class Multiply(Op):
     """An mma whose operands are in scratch. An accumulator in scratch is updated in place, with no result.
 
-    `vector` is the operand whose free dimension runs along the accumulator's vectors. A CPU may read one operand
-    from memory, and convert it as it goes.
+    `vector` is the operand whose free dimension runs along the accumulator's vectors. A CPU may read operands
+    from memory, and convert them as it goes.
     """
 
     vector: Value | Access
@@ -115,6 +116,9 @@ class Multiply(Op):
     bounds: tuple[Bound, ...] = ()
     strip: Value | None = None  # on a CPU, scratch for one block's rows of `other`
     packed: tuple[Access, ...] = ()  # on a CPU, where the operands in scratch came from, for prefetching
+    fresh: Value | None = None  # on a CPU, true when the accumulator counts as zero, whatever its buffer holds
+    drain: Region | None = None  # on a CPU, the body of a sweep that takes the result as its argument
+    drained: tuple[Bound, ...] = ()  # the corner of whole blocks that goes to `drain` in place of the buffer
 
     @property
     def depth(self) -> str:

@@ -10,6 +10,7 @@ from wavec.ir.signature import Variant
 from wavec.ir.traverse import rewrite_kernel
 from wavec.ir.verifier import verify
 from wavec.layout.decision import Decision
+from wavec.passes.accumulate import fuse_ends
 from wavec.passes.address import describe_memories
 from wavec.passes.allocate import allocate, scratch_bytes
 from wavec.passes.barriers import place_barriers
@@ -23,6 +24,7 @@ from wavec.passes.peel import peel
 from wavec.passes.pipeline import pipeline
 from wavec.passes.simplify import fuse_accumulation, remove_dead_code, simplify
 from wavec.passes.stage import stage_exchanges, stage_operands
+from wavec.passes.wanted import bound_by_writes
 from wavec.targets.model import Gpu, Target
 
 
@@ -65,7 +67,7 @@ def lower(
     kernel, plans = distribute(nest(kernel, target), target, waves)
     kernel = stage_operands(kernel, target, plans)
     if not isinstance(target, Gpu):
-        kernel = allocate(bufferize(kernel, target), target)
+        kernel = allocate(fuse_ends(bound_by_writes(bufferize(kernel, target))), target)
     else:
         kernel = stage_exchanges(split_folds(kernel, target))
         try:

@@ -27,8 +27,8 @@ class MatrixPlan:
     contiguous: Mapping[str, str]  # the dimension along which each lies in scratch
     step: int
     panel: int | None = None
-    direct: str | None = None  # the free dimension of an operand that a CPU does not pack as a whole
-    strip: int | None = None  # how many rows of that operand it takes at a time, if it broadcasts them
+    direct: tuple[str, ...] = ()  # the free dimensions of the operands that a CPU does not pack as a whole
+    strip: int | None = None  # how many rows it takes at a time of such an operand that it broadcasts
 
 
 def _misfit(kernel: Kernel, op: Mma, dim: str, unit: int, what: str) -> ConfigError:

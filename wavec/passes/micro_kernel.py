@@ -53,14 +53,18 @@ def _digits(size: int, registers: int, width: int = 1) -> tuple[Digit, ...]:
 
 
 def _plan_dots(
-    long: str, short: str, depth: str, sizes: Mapping[str, int], cpu: Cpu, width: int, itemsize: int
+    long: str, short: str, depth: str, sizes: Mapping[str, int], cpu: Cpu, width: int, sources: Mapping[str, Source]
 ) -> MatrixPlan:
     """Vectors run along the depth, and each accumulator is summed across its lanes at the end."""
     rows, columns = _block((math.gcd(sizes[long], _DOT_ROWS), sizes[short]), cpu.registers)
-    unroll = math.gcd(sizes[depth] // width, max(1, cpu.cache_line // (width * itemsize)))
+    stored = sources[long].dtype
+    assert stored is not None
+    unroll = math.gcd(sizes[depth] // width, max(1, cpu.cache_line // (width * stored.bytes)))
+    once = sizes[long] == rows and sources[short].dtype and sources[short].contiguous == depth
     free = {long: _digits(sizes[long], rows), short: _digits(sizes[short], columns)}
     operands = {dim: Distribution.of({dim: free[dim], depth: _digits(sizes[depth], unroll, width)}) for dim in free}
-    return MatrixPlan(short, long, Distribution.of(free), operands, dict.fromkeys(free, depth), width, direct=long)
+    direct = (long, short) if once else (long,)
+    return MatrixPlan(short, long, Distribution.of(free), operands, dict.fromkeys(free, depth), width, direct=direct)
 
 
 def plan_fma(
@@ -70,13 +74,8 @@ def plan_fma(
     lanes = cpu.vector_bytes // accumulator.bytes
     short, long = sorted(sources, key=lambda dim: (sizes[dim], dim != written))
     lengthwise = sources[long].contiguous == depth
-    if (
-        lengthwise
-        and (stored := sources[long].dtype)
-        and sizes[short] <= max(lanes, _DOT_ROWS)
-        and sizes[depth] % lanes == 0
-    ):
-        return _plan_dots(long, short, depth, sizes, cpu, lanes, stored.bytes)
+    if lengthwise and sources[long].dtype and sizes[short] <= max(lanes, _DOT_ROWS) and sizes[depth] % lanes == 0:
+        return _plan_dots(long, short, depth, sizes, cpu, lanes, sources)
     # Broadcasting takes an operand along the depth, and vectors take it across. The long one should need no turning.
     lopsided = sizes[short] <= _NARROW and sizes[long] >= 2 * sizes[short] and sources[long].contiguous is not None
     wanted = (short if lengthwise else long) if lopsided else written
@@ -99,6 +98,6 @@ def plan_fma(
         {other_dim: depth, vector_dim: vector_dim},
         1,
         width * vectors,
-        long if streamed else other_dim if by_strips else None,
+        (long,) if streamed else (other_dim,) if by_strips else (),
         rows if by_strips else None,
     )

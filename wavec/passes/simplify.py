@@ -6,9 +6,8 @@ from dataclasses import replace
 from wavec import terms
 from wavec.dtypes import boolean, i64
 from wavec.ir.core import Kernel, Op, Region, Value
-from wavec.ir.effects import has_effect
-from wavec.ir.lowered import Describe, Remaining
-from wavec.ir.ops import Argument, Compute, Constant, For, If, Iota, Mma, Workgroup
+from wavec.ir.effects import has_effect, is_pure
+from wavec.ir.ops import Compute, Constant, For, If, Mma
 from wavec.ir.traverse import (
     definitions,
     field_names,
@@ -19,8 +18,6 @@ from wavec.ir.traverse import (
     rename,
     walk,
 )
-
-_PURE = (Constant, Argument, Workgroup, Iota, Compute, Remaining, Describe)
 
 
 def _pick(values: tuple[Value, ...], places: list[int]) -> tuple[Value, ...]:
@@ -86,7 +83,7 @@ class _Folder:
             if isinstance(folded, Value):
                 self.names[op.result] = folded
                 continue
-            if isinstance(folded, _PURE):
+            if is_pure(folded):
                 # repr tells 0.0 from -0.0.
                 fields = (
                     repr(folded.value)

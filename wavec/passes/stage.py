@@ -7,7 +7,7 @@ from wavec.dtypes import i64
 from wavec.ir.builder import Builder
 from wavec.ir.core import Kernel, Op, Region, ScratchType, TileType, Value
 from wavec.ir.lowered import Allocate, Bound, Fetch, Multiply, Remaining, Stash, Sweep
-from wavec.ir.ops import Access, Arrive, Atomic, Compute, Mma, Read
+from wavec.ir.ops import Access, Arrive, Atomic, Compute, Index, Mma, Read
 from wavec.ir.traverse import free_values, map_regions, rename, rewrite_kernel
 from wavec.layout.scratch import ScratchLayout
 from wavec.passes.matrix import MatrixPlan
@@ -45,6 +45,12 @@ def _operand_layout(kernel: Kernel, sweep: Sweep, free: str, plan: MatrixPlan, t
     return ScratchLayout.rows(dims, sizes, itemsize, target.cache_line)
 
 
+def _remaining(build: Builder, access: Access, dim: str) -> Value:
+    """Without the indices of the other tiles, so that the edge of a row is seen to stay put along the depth."""
+    indices = (each if each.dim in (dim, None) else Index(build.constant(0), each.dim) for each in access.indices)
+    return build.define(Remaining(replace(access, indices=tuple(indices)), dim), TileType((), i64))
+
+
 def _nonzero_bounds(build: Builder, sweeps: Sequence[Sweep]) -> tuple[Bound, ...]:
     """An operand that is only read and converted is zero past its memory's edge, where the loops can stop."""
     counts: dict[str, Value] = {}
@@ -52,7 +58,7 @@ def _nonzero_bounds(build: Builder, sweeps: Sequence[Sweep]) -> tuple[Bound, ...
         first, *rest = sweep.body.ops or (None,)
         if isinstance(first, Read) and all(isinstance(op, Compute) and op.operator == "cast" for op in rest):
             for dim in sweep.dims:
-                count = build.define(Remaining(first.access, dim), TileType((), i64))
+                count = _remaining(build, first.access, dim)
                 counts[dim] = build.compute("min", counts[dim], count) if dim in counts else count
     return tuple(Bound(dim, count) for dim, count in counts.items())
 
@@ -87,7 +93,7 @@ def stage_operands(kernel: Kernel, target: Target, plans: Sequence[MatrixPlan]) 
         packed = []
         for sweep in sweeps:
             (free,), read = set(sweep.dims) - {op.depth}, plain_read(sweep)
-            if read and free == plan.direct:
+            if read and free in plan.direct:
                 buffers[free] = read.access
                 continue
             if read and read.access.contiguous and len(read.access.dims) == len(sweep.dims):

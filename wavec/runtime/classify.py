@@ -53,14 +53,15 @@ def _reach(parameter: Parameter, geometry: Geometry, tiles: Mapping[str, int]) -
     return Reach.NONE
 
 
-def _unit_axis(parameter: Parameter, geometry: Geometry, on_gpu: bool) -> int | None:
+def _unit_axis(parameter: Parameter, geometry: Geometry, tiles: Mapping[str, int], on_gpu: bool) -> int | None:
     """Any stride suits an axis of extent 1, so such an argument can join a class that has been compiled already."""
     shape, strides, last = geometry.shape, geometry.strides, len(geometry.shape) - 1
     units = [axis for axis, extent in enumerate(shape) if strides[axis] == 1 and extent > 1]
     if parameter.layout is not None:
         return max(units or [axis for axis, stride in enumerate(strides) if stride == 1], default=None)
-    # A GPU loads a packed column widely only if it knows it for one.
-    if shape and (0 in shape or (not on_gpu and is_packed(shape, strides))):
+    # A packed column is loaded widely only if it is known for one. That is worth a class on a GPU, or to a column tile.
+    columnar = on_gpu or any(tiles.get(dim) == 1 for dim in (parameter.shape or ())[-1:] if isinstance(dim, str))
+    if shape and (0 in shape or (not columnar and is_packed(shape, strides))):
         return last
     return max(units or [axis for axis, extent in enumerate(shape) if extent == 1], default=None)
 
@@ -86,7 +87,7 @@ def classify(
 ) -> ArgumentClass:
     """A CPU's code is the same for every alignment and span, so there those are no part of the class."""
     packed = parameter.layout is not None or is_packed(geometry.shape, geometry.strides)
-    unit_axis = _unit_axis(parameter, geometry, on_gpu)
+    unit_axis = _unit_axis(parameter, geometry, tiles, on_gpu)
     if not on_gpu:
         return ArgumentClass(packed, unit_axis)
     # Only tiles along the unit axis gain from alignment, so elsewhere it would just split the class.

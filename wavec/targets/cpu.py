@@ -24,6 +24,7 @@ def _x86(name: str, model: str, vector_bytes: int, registers: int) -> Cpu:
         flush_bits=0x8040,
         call="movq $1, %rdi\n callq *$0",
         call_clobbers=(*scalars, *(f"xmm{number}" for number in range(registers))),
+        quick_masked_stores=name == "avx512",
     )
 
 

@@ -69,6 +69,7 @@ class Cpu:
     call: str  # calls a function, given its address and one argument
     call_clobbers: tuple[str, ...]
     float_control_clobbers: tuple[str, ...] = ()
+    quick_masked_stores: bool = False  # AVX2's take a dozen cycles or more on AMD's processors
     scratch_bytes: int = 256 << 20
     cache_line: int = 64
 
