@@ -33,6 +33,7 @@ from wavec.runtime.devices import Device, find_device
 from wavec.runtime.kernel import specialization_of
 from wavec.runtime.launcher import REMEMBERED_SHAPES, scalar_bits
 from wavec.runtime.prepared import PreparedLaunch
+from wavec.runtime.program import Dispatch
 from wavec.runtime.results import allocator
 from wavec.runtime.threads import MAX_THREADS
 from wavec.runtime.workspace import Workspace, give_back_workspace, take_workspace
@@ -41,17 +42,19 @@ from wavec.targets.model import Gpu
 _ALIGNED_WORKSPACE = Workspace(0, 0, 0, 0, None)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Prepared:
     allocate: Callable[[], Any]
     plan: Plan
     units: int | None  # of the device, unless the launch is the same on any number
     scalars: tuple[int, ...]
-    workspace_sizes: tuple[int, int]
+    workspace_sizes: tuple[int, int] | None  # None if a CPU needs none
     launch: PreparedLaunch | None  # None if the result is empty
     numbers: tuple[tuple[int, str, DType], ...]  # the place, name and dtype of each operand that is a number
     watched: Specialization | None  # with a user's epilogue, which may read Python state that changes
     grouped_extent: int | None  # what offsets must stay within, where they can be read without waiting for a GPU
+    # The addresses, scalars and dispatch of the last call, since a loop tends to be given the same memory again.
+    last: tuple[list[int], tuple[int, ...], Dispatch | None] = ([], (), None)
 
 
 _prepared: dict[object, _Prepared] = {}
@@ -118,7 +121,8 @@ def _prepare(
     problem, form, (a, b, c), more = arrange(gemm, result)
     form = with_storage(form, a, b, c)
     plan = plan_gemm(problem, device.target, units := device.compute_units, config, form)
-    alone = plan.workgroups == 1 and not isinstance(device.target, Gpu)
+    on_gpu = isinstance(device.target, Gpu)
+    alone = plan.workgroups == 1 and not on_gpu
     same = alone and all(plan_gemm(problem, device.target, count, config, form) == plan for count in (1, MAX_THREADS))
     launch = watched = None
     if 0 not in gemm.shape:
@@ -132,11 +136,11 @@ def _prepare(
         plan,
         None if same else units,
         plan.scalars,
-        (plan.partial_bytes, plan.workspace_bytes - plan.partial_bytes),
+        (plan.partial_bytes, plan.workspace_bytes - plan.partial_bytes) if plan.sharers or on_gpu else None,
         launch,
         tuple((place, operation.names[place], each.dtype) for place, each in operands if each.varies is None),
         watched,
-        a.shape[len(c.shape) - 2] if gemm.offsets and not isinstance(device.target, Gpu) else None,
+        a.shape[len(c.shape) - 2] if gemm.offsets and not on_gpu else None,
     )
 
 
@@ -187,20 +191,25 @@ def run_gemm(
         addresses[2] = out.ctypes.data if type(out) is np.ndarray else out.data_ptr()
     if found.launch is None:
         return out
-    scalars = found.scalars
+    scalars, workspace = found.scalars, None
     for place, name, dtype in found.numbers:
         scalars += (scalar_bits(name, dtype, _as_number(things[place])),)
-    queue = device.queue
-    workspace = take_workspace(queue, location, *found.workspace_sizes)
-    addresses[3], addresses[4] = workspace.data, workspace.counters
-    apart = not (given and found.launch.interleaves(addresses))
-    if not apart:
-        _check_apart(_describe("out", out), names, _describe_all(names, things))
+    if found.workspace_sizes:
+        workspace = take_workspace(queue := device.queue, location, *found.workspace_sizes)
+        addresses[3], addresses[4] = workspace.data, workspace.counters
+    last_addresses, last_scalars, dispatch = found.last
+    if addresses != last_addresses or scalars != last_scalars:
+        apart = not (given and found.launch.interleaves(addresses))
+        if not apart:
+            _check_apart(_describe("out", out), names, _describe_all(names, things))
+        dispatch = found.launch.dispatch(addresses, scalars, apart, found.units or 0)
+        found.last = addresses, scalars, dispatch
     if given:
         mark_written(out)
-    if (dispatch := found.launch.dispatch(addresses, scalars, apart)) is not None:
+    if dispatch is not None:
         device.run(dispatch)
-    give_back_workspace(queue, workspace)
+    if workspace:
+        give_back_workspace(queue, workspace)
     return out
 
 

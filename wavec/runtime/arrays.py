@@ -154,5 +154,5 @@ def common_device(names: Sequence[str], arrays: Sequence[Array]) -> str:
 
 def mark_written(thing: Any) -> None:
     """Tells autograd, so that a backward pass that saved the tensor raises rather than using the new values."""
-    if (torch := sys.modules.get("torch")) and isinstance(thing, torch.Tensor) and not thing.is_inference():
-        torch.autograd.graph.increment_version(thing)
+    if (torch := sys.modules.get("torch")) and isinstance(thing, torch.Tensor):
+        torch.autograd.graph.increment_version((thing,))

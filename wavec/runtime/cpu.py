@@ -67,8 +67,8 @@ class CpuDevice:
         return thread_count()
 
     def run(self, dispatch: Dispatch) -> None:
-        program, workgroups, _, constants = dispatch
-        threads = thread_count() if workgroups > 1 else 1
+        program, workgroups, _, constants, threads = dispatch
+        threads = (threads or thread_count()) if workgroups > 1 else 1
         tasks = threads if threads < workgroups else workgroups
         if not program.has_routines:
             _dispatch_tasks(dispatch, threads, tasks)

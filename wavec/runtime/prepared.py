@@ -93,7 +93,9 @@ class PreparedLaunch:
             buffers.append(Buffer(low - low % ALIGNMENT, low, high, written, arrays))
         return buffers
 
-    def dispatch(self, addresses: Sequence[int], scalars: Sequence[int], apart: bool = False) -> Dispatch | None:
+    def dispatch(
+        self, addresses: Sequence[int], scalars: Sequence[int], apart: bool = False, threads: int = 0
+    ) -> Dispatch | None:
         """Takes each memory's address and each scalar's bits, in order. None if the launch would do nothing.
 
         `apart` promises that no written memory lies among another.
@@ -110,4 +112,4 @@ class PreparedLaunch:
         if self._has_starts:
             addresses = list(map(operator.add, addresses, self.binding.starts))
         words = self._split(self._join(*addresses, *scalars))
-        return Dispatch(program, self.binding.workgroups, buffers, pick(words + fixed))
+        return Dispatch(program, self.binding.workgroups, buffers, pick(words + fixed), threads)

@@ -38,3 +38,4 @@ class Dispatch(NamedTuple):
     workgroups: int
     buffers: Sequence[Buffer]
     constants: Sequence[int]
+    threads: int = 0  # that a CPU may use, if the caller has counted them already

@@ -1,7 +1,9 @@
 """How many CPU threads a launch uses."""
 
+import ctypes
 import functools
 import os
+from collections.abc import Callable
 
 import psutil
 
@@ -17,9 +19,15 @@ def _physical_cores() -> int:
     return min(psutil.cpu_count(logical=False) or 1, allowed)
 
 
+@functools.cache
+def _getenv() -> Callable[[bytes], int | None]:
+    """C's own. Every launch asks, and `os.environ` takes six times as long to find that a name is not set."""
+    return ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(("getenv", ctypes.pythonapi))
+
+
 def thread_count() -> int:
     """`WAVEC_NUM_THREADS`, or else as many as torch uses, or would if it were imported."""
-    if setting := os.environ.get("WAVEC_NUM_THREADS"):
+    if _getenv()(b"WAVEC_NUM_THREADS") and (setting := os.environ.get("WAVEC_NUM_THREADS")):
         if not setting.strip().isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
             raise ConfigError(f"WAVEC_NUM_THREADS is {setting!r}", f"Set it to a number from 1 to {MAX_THREADS}.")
         return int(setting)

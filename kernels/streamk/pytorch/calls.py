@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
+from torch import _C, Tensor
+from torch.autograd import forward_ad, profiler
+from torch.compiler import is_dynamo_compiling
 
 from wavec.dtypes import as_dtype
 from wavec.kernels.streamk.config import GemmConfig
@@ -19,16 +21,16 @@ _THIS = sys.modules[__name__]
 
 def choose_route(*things: Any) -> Any:
     """This module if anything in torch must see the call, and None if a direct launch, which is quicker, will do."""
-    if not isinstance(things[0], torch.Tensor):
+    if not isinstance(things[0], Tensor):
         return None
     if (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_any_autocast_enabled()
-        or torch._C._is_tracing()
-        or torch.autograd.profiler._is_profiler_enabled
+        is_dynamo_compiling()
+        or _C._len_torch_dispatch_stack()
+        or _C._is_torch_function_mode_enabled()
+        or _C._are_functorch_transforms_active()
+        or _C._is_any_autocast_enabled()
+        or _C._is_tracing()
+        or profiler._is_profiler_enabled
         or forward_ad._current_level >= 0
     ):
         return _THIS
