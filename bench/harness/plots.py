@@ -13,12 +13,12 @@ import numpy as np
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure, SubFigure
 
-from wavec.bench.harness.ownership import Stint, stints
 from wavec.bench.harness.results import Results, ranking_seconds
 from wavec.bench.harness.shape import Shape, one_line
 from wavec.bench.harness.space import DEFAULT, by
 from wavec.bench.harness.table import basis, peer_ratios
 from wavec.kernels.streamk.config import SCHEDULES, Choice, Tile
+from wavec.kernels.streamk.ownership import Stint, stints
 from wavec.kernels.streamk.problem import count_tiles
 from wavec.runtime.files import write_atomically
 from wavec.targets.amdgpu import GPUS

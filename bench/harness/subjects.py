@@ -44,8 +44,8 @@ class StreamK:
         check_config(config)
         plan = plan_gemm(shape.problem, target, units, config, packed_form(shape.problem, shape.layout))
         choice = Choice(plan.tile, plan.schedule, plan.workgroups)
-        alike = plan.workgroups in (1, count_tiles(shape.problem, plan.tile)[0])  # under every schedule
-        launch = (plan.config, plan.workgroups, None if alike else plan.streamed)
+        alike = plan.workgroups in (1, count_tiles(shape.problem, plan.piece or plan.tile)[0])  # under every schedule
+        launch = (plan.config, plan.piece, plan.workgroups, None if alike else plan.streamed)
         return Resolved(dataclasses.replace(config, **choice._asdict()), choice, launch)
 
     def launcher(self, shape: Shape, config: GemmConfig) -> Launch:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import wavec as wv
 from wavec import Memory
+from wavec.kernels.streamk.cuts import Piece
 
 M, N = wv.symbols("M N")
 
@@ -41,12 +42,14 @@ class Epilogue:
             for place, each in enumerate(self.operands)
         }
 
-    def apply(self, total: Any, arguments: Sequence[Any], batch: Sequence[Any], m: Any, n: Any) -> Any:
+    def apply(self, total: Any, arguments: Sequence[Any], batch: Sequence[Any], piece: Piece) -> Any:
         if self.function is None:
             return total
         values = []
         for operand, argument in zip(self.operands, arguments, strict=True):
-            value = argument if operand.varies is None else wv.read(argument[*batch, *operand.keep(m, n)])
+            value = argument
+            if operand.varies is not None:
+                value = wv.read(piece.crop(argument, *operand.varies)[*batch, *operand.keep(piece.m, piece.n)])
             values.append(wv.cast(value, float_precision(total.dtype)) if operand.dtype.is_float else value)
         result = self.function(wv.cast(total, total.dtype), *values)  # the cast gives a value and not the register
         if result is None:

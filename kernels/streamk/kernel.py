@@ -9,6 +9,7 @@ from typing import Any
 
 import wavec as wv
 from wavec import Grid, Memory, MemoryLayout, Register, Tile, i32, i64
+from wavec.kernels.streamk.cuts import cut_parameters, take_cut
 from wavec.kernels.streamk.epilogue import Epilogue
 from wavec.kernels.streamk.parameters import also_taking
 from wavec.kernels.streamk.products import Batch, Products
@@ -23,11 +24,11 @@ def place_workgroup(number: Any, chiplets: Any) -> Any:
     return chiplet * (G // chiplets) + wv.min(chiplet, G % chiplets) + number // chiplets
 
 
-def place_tile(number: Any, band: Any, rows: Any = None) -> tuple[Any, Any]:
+def place_tile(number: Any, band: Any, rows: Any, columns: Any) -> tuple[Any, Any]:
     """Tiles go down bands of `band` rows, so that those in flight together share rows of A and columns of B."""
-    top, within = number // (band * wv.tiles(N)) * band, number % (band * wv.tiles(N))
-    height = wv.min(band, (wv.tiles(M) if rows is None else rows) - top)
-    return wv.tile(M, top + within % height), wv.tile(N, within // height)
+    top, within = number // (band * columns) * band, number % (band * columns)
+    height = wv.min(band, rows - top)
+    return top + within % height, within // height
 
 
 def owner(iteration: Any, share: Any, extra: Any) -> Any:
@@ -43,12 +44,13 @@ def streamk_kernel(
     out_dtype: wv.DType,
     products: Products = Batch(),  # noqa: B008, it is frozen
     epilogue: Epilogue = Epilogue(),  # noqa: B008
+    even: bool = False,
 ) -> wv.Kernel:
     epilogue.check()
     many_a, many_b, many_c = products.leading
 
     @wv.kernel(Tile(M, BM), Tile(N, BN), Tile(K, BK), Grid(G))
-    @also_taking(products.parameters | epilogue.parameters(many_c))
+    @also_taking(cut_parameters(even) | products.parameters | epilogue.parameters(many_c))
     def streamk(
         a: Memory[*many_a, M, K, dtype],
         b: Memory[*many_b, K, N, dtype],
@@ -58,10 +60,11 @@ def streamk_kernel(
         period: i64,  # multiples of this many tiles go whole, one workgroup each; the rest are shared by iteration
         band: i32,
         chiplets: i32,
-        *more: Any,  # the offsets of groups, or the operands of the epilogue
+        *more: Any,  # the size of even pieces, and then the offsets of groups or the operands of the epilogue
     ) -> None:
         me = place_workgroup(wv.workgroup(), chiplets)
-        tiles = products.count_tiles(more)
+        cut, rest = take_cut(even, more)
+        tiles = products.count_tiles(cut, rest)
         streamed = tiles % period
         steps = wv.max(wv.tiles(K), 1)  # an empty K still has its zeros to write
         share, extra = streamed * steps // G, streamed * steps % G
@@ -73,28 +76,30 @@ def streamk_kernel(
         for turn in wv.range(shared_turns + whole_turns):
             shared = turn < shared_turns
             number = wv.select(shared, first_tile + turn, streamed + me + (turn - shared_turns) * G)
-            product = products.find(number, a, b, c, more)
-            m, n = place_tile(product.number, band, product.rows)
+            product = products.find(number, a, b, c, cut, rest)
+            m, n, _ = piece = cut.piece(*place_tile(product.number, band, product.rows, cut.columns))
+            left, right = piece.crop(product.a, columns=False), piece.crop(product.b, rows=False)
             begin = number * steps
             start = wv.select(shared, wv.max(low - begin, 0), 0)
             stop = wv.select(shared, wv.min(high - begin, steps), steps)
 
             total = Register[M, N, accumulator](0)
             for k in wv.iterate(K, start, product.clip(stop)):
-                total += wv.mma(wv.read(product.a[*product.in_a, m, k]), wv.read(product.b[*product.in_b, k, n]))
+                total += wv.mma(wv.read(left[*product.in_a, m, k]), wv.read(right[*product.in_b, k, n]))
 
             finished = Register[wv.boolean](stop - start == steps)
             with wv.when(~finished):
                 first, last = owner(begin, share, extra), owner(begin + steps - 1, share, extra)
+                slots = piece.crop_slots(partial_buffer)
                 # A workgroup splits at most two tiles: one that another began, and one that it begins.
-                wv.write(total, partial_buffer[2 * me + wv.select(me == first, 1, 0)])
+                wv.write(total, slots[2 * me + wv.select(me == first, 1, 0)])
                 finished.set(wv.arrive(arrivals[first], last - first + 1))
                 with wv.when(finished):
-                    total.set(wv.read(partial_buffer[2 * first + 1]))
+                    total.set(wv.read(slots[2 * first + 1]))
                     for worker in wv.range(first + 1, last + 1):  # in K order, whoever came last
-                        total += wv.read(partial_buffer[2 * worker])
+                        total += wv.read(slots[2 * worker])
             with wv.when(finished):
-                result = epilogue.apply(total, more, product.in_c, m, n)
-                wv.write(wv.cast(result, out_dtype), product.c[*product.in_c, m, n])
+                result = epilogue.apply(total, rest, product.in_c, piece)
+                wv.write(wv.cast(result, out_dtype), piece.crop(product.c)[*product.in_c, m, n])
 
     return streamk

@@ -9,6 +9,7 @@ from wavec.expressions import MAX_SYMBOL
 from wavec.kernels.streamk.choose import choose, with_tuning
 from wavec.kernels.streamk.config import GemmConfig, Schedule, Tile
 from wavec.kernels.streamk.kernel import BK, BM, BN, G, streamk_kernel
+from wavec.kernels.streamk.pieces import cut_evenly
 from wavec.kernels.streamk.problem import Form, Problem, band_height, count_tiles
 from wavec.kernels.streamk.storage import packed_form, packed_matrices
 from wavec.runtime.arrays import Array
@@ -28,6 +29,7 @@ class Plan:
     kernel: wv.Kernel
     config: wv.Config
     tile: Tile
+    piece: Tile | None  # what a CPU uses of each tile
     schedule: Schedule
     workgroups: int
     streamed: int  # tiles that are shared by iteration
@@ -47,7 +49,7 @@ class Plan:
 
     @property
     def scalars(self) -> tuple[int, ...]:
-        return self.period, self.band, self.chiplets
+        return self.period, self.band, self.chiplets, *(self.piece or ())[:2]
 
     def arguments(self, a: Array, b: Array, c: Array, workspace: Workspace, *more: object) -> tuple[object, ...]:
         shape = (2 * self.sharers, *self.tile[:2])
@@ -68,8 +70,9 @@ def _plan(problem: Problem, target: Target, units: int, config: GemmConfig, form
     for name, size in zip("MNK", problem[:3], strict=True):
         if not 0 <= size <= MAX_SYMBOL:
             raise wv.ConfigError(f"{name} = {size} is out of range", f"A dimension is from 0 to {MAX_SYMBOL}.")
-    tile, schedule, workgroups = choose(problem, target, units, config, form)
-    tiles, steps = count_tiles(problem, tile, form.copies)
+    tile, schedule, workgroups = choice = choose(problem, target, units, config, form)
+    piece = None if isinstance(target, Gpu) else cut_evenly(problem, choice, form, target)
+    tiles, steps = count_tiles(problem, piece or tile, form.copies)
     period = {"streamk": _MAX_ITERATIONS + 1, "hybrid": workgroups, "data-parallel": 1}[schedule]
     streamed = tiles % period
     if form.exact:
@@ -79,12 +82,13 @@ def _plan(problem: Problem, target: Target, units: int, config: GemmConfig, form
     chiplets = target.chiplets if isinstance(target, Gpu) else 1
     # The order of tiles decides where they are split, and so the bits: it must not depend on `units`.
     in_flight = min(workgroups, target.compute_units) if isinstance(target, Gpu) else workgroups
-    band = band_height(in_flight // chiplets, tile)
+    band = band_height(in_flight // chiplets, piece or tile)
     accumulator = accumulator_of(problem.dtype)
     plan = Plan(
-        streamk_kernel(problem.dtype, accumulator, problem.out_dtype, form.products, form.epilogue),
+        streamk_kernel(problem.dtype, accumulator, problem.out_dtype, form.products, form.epilogue, piece is not None),
         wv.Config(dict(zip((BM, BN, BK), tile, strict=True)), waves=config.waves, hand_off=config.hand_off),
         tile,
+        piece,
         schedule,
         workgroups,
         streamed,

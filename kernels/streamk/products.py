@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import wavec as wv
 from wavec import Memory, Register, i64
+from wavec.kernels.streamk.cuts import Cut
 
-M, N, K, BM, BK, E = wv.symbols("M N K BM BK E")  # E counts groups
+M, K, BK, E = wv.symbols("M K BK E")  # E counts groups
 
 
 class Product(NamedTuple):
@@ -43,17 +44,17 @@ class Batch:
     def parameters(self) -> dict[str, Any]:
         return {}
 
-    def count_tiles(self, _: Sequence[Any]) -> Any:
-        return math.prod(self.leading[0]) * wv.tiles(M) * wv.tiles(N)
+    def count_tiles(self, cut: Cut, _: Sequence[Any]) -> Any:
+        return math.prod(self.leading[0]) * cut.rows * cut.columns
 
-    def find(self, number: Any, a: Any, b: Any, c: Any, _: Sequence[Any]) -> Product:
+    def find(self, number: Any, a: Any, b: Any, c: Any, cut: Cut, _: Sequence[Any]) -> Product:
         if not self.rank:
-            return Product(a, b, c, number, wv.tiles(M))
-        each = wv.tiles(M) * wv.tiles(N)
+            return Product(a, b, c, number, cut.rows)
+        each = cut.rows * cut.columns
         index = [number // each]
         for extent in reversed(self.leading[0][1:]):
             index[:1] = index[0] // extent, index[0] % extent
-        return Product(a, b, c, number % each, wv.tiles(M), *[tuple(index)] * 3)
+        return Product(a, b, c, number % each, cut.rows, *[tuple(index)] * 3)
 
 
 def _group_end(offsets: Any, group: Any, start: Any, limit: Any) -> Any:
@@ -75,26 +76,26 @@ class RowGroups(_Groups):
 
     leading = (), (E,), ()
 
-    def _search(self, number: Any, offsets: Any) -> list[Any]:
+    def _search(self, number: Any, cut: Cut, offsets: Any) -> list[Any]:
         """The last group that starts at or before tile `number`: its index, first row and first tile."""
         row, tile = Register[i64](0), Register[i64](0)
         found = [Register[i64](0) for _ in range(3)]
         for group in wv.range(E):
             end = _group_end(offsets, group, row, M)
-            tile += wv.cdiv(end - row, BM) * wv.tiles(N)
+            tile += wv.cdiv(end - row, cut.height) * cut.columns
             row.set(end)
             for register, value in zip(found, (group + 1, row, tile), strict=True):
                 register.set(value if number is None else wv.select(tile <= number, value, register))
         return found
 
-    def count_tiles(self, more: Sequence[Any]) -> Any:
-        _, row, tile = self._search(None, more[0])
-        return tile + wv.cdiv(M - row, BM) * wv.tiles(N)
+    def count_tiles(self, cut: Cut, more: Sequence[Any]) -> Any:
+        _, row, tile = self._search(None, cut, more[0])
+        return tile + wv.cdiv(M - row, cut.height) * cut.columns
 
-    def find(self, number: Any, a: Any, b: Any, c: Any, more: Sequence[Any]) -> Product:
-        group, start, first_tile = self._search(number, more[0])
+    def find(self, number: Any, a: Any, b: Any, c: Any, cut: Cut, more: Sequence[Any]) -> Product:
+        group, start, first_tile = self._search(number, cut, more[0])
         stop = wv.select(group < E, _group_end(more[0], group, start, M), M)
-        rows, steps = wv.cdiv(stop - start, BM), wv.select(group < E, wv.tiles(K), 0)
+        rows, steps = wv.cdiv(stop - start, cut.height), wv.select(group < E, wv.tiles(K), 0)
         a, c = a.slice(M, start, stop), c.slice(M, start, stop)
         return Product(a, b, c, number - first_tile, rows, in_b=(group,), steps=steps)
 
@@ -104,17 +105,17 @@ class DepthGroups(_Groups):
 
     leading = (), (), (E,)
 
-    def count_tiles(self, _: Sequence[Any]) -> Any:
-        return E * wv.tiles(M) * wv.tiles(N)
+    def count_tiles(self, cut: Cut, _: Sequence[Any]) -> Any:
+        return E * cut.rows * cut.columns
 
-    def find(self, number: Any, a: Any, b: Any, c: Any, more: Sequence[Any]) -> Product:
-        each = wv.tiles(M) * wv.tiles(N)
+    def find(self, number: Any, a: Any, b: Any, c: Any, cut: Cut, more: Sequence[Any]) -> Product:
+        each = cut.rows * cut.columns
         group, start = number // each, Register[i64](0)
         for earlier in wv.range(group):
             start.set(_group_end(more[0], earlier, start, K))
         stop = _group_end(more[0], group, start, K)
         a, b, steps = a.slice(K, start, stop), b.slice(K, start, stop), wv.cdiv(stop - start, BK)
-        return Product(a, b, c, number % each, wv.tiles(M), in_c=(group,), steps=steps)
+        return Product(a, b, c, number % each, cut.rows, in_c=(group,), steps=steps)
 
 
 Products = Batch | RowGroups | DepthGroups

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from wavec.ir.ops import Argument, Arrive, Compute, Constant, For, If, Read, Workgroup, Write
+from wavec.ir.views import Slice
 from wavec.terms import OPERATORS
 
 _OPERATORS = {
@@ -25,14 +26,20 @@ class Turn:
     stored: tuple[int, int] | None = None
 
 
-def turns_of(kernel, symbols, scalars, workgroup):
-    """`kernel` is specialized IR. Every arrival is taken to be the last, to show what that one does."""
+def turns_of(kernel, symbols, scalars, workgroup, side):
+    """`kernel` is specialized IR. Every arrival is taken to be the last, to show what that one does.
+
+    A memory that is sliced from a multiple of `side` on counts as its parameter, from that tile on.
+    """
     parameters = dict(zip(kernel.body.arguments, kernel.parameters, strict=True))
     values = dict(zip([value for value, p in parameters.items() if p.shape is None], scalars, strict=True))
-    turns = []
+    turns, starts = [], {}
 
     def place(access):
-        return parameters[access.memory].name, tuple(values[index.value] for index in access.indices)
+        return parameters[access.memory].name, tuple(
+            values[index.value] + starts.get(access.memory, {}).get(axis, 0) // side
+            for axis, index in enumerate(access.indices)
+        )
 
     def run(region, *arguments):
         values.update(zip(region.arguments, arguments, strict=False))
@@ -52,6 +59,10 @@ def turns_of(kernel, symbols, scalars, workgroup):
                 return [workgroup]
             case Compute() if not op.result.dims:
                 return [_OPERATORS[op.operator](*(values[operand] for operand in op.operands))]
+            case Slice():
+                assert values[op.start] % side == 0 and 0 < values[op.stop] - values[op.start] <= side
+                parameters[op.result] = parameters[op.memory]
+                starts[op.result] = starts.get(op.memory, {}) | {op.axis: values[op.start]}
             case If():
                 return run(op.then if values[op.condition] else op.otherwise)
             case For():

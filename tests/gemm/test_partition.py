@@ -28,7 +28,7 @@ def follow(target, shape, workgroups, schedule, numbers=None):
     plan = plan_for(target, shape, GemmConfig((SIDE,) * 3, workgroups, schedule))
     kernel = specialization_of(plan.kernel, find_target(target), plan.config).kernel
     symbols = dict(zip("MNKGS", (*shape, workgroups, plan.sharers), strict=True))
-    return plan, [turns_of(kernel, symbols, plan.scalars, number) for number in numbers or range(workgroups)]
+    return plan, [turns_of(kernel, symbols, plan.scalars, number, SIDE) for number in numbers or range(workgroups)]
 
 
 def check_partition(target, shape, workgroups, schedule):

@@ -8,10 +8,10 @@ import pytest
 
 import wavec as wv
 from wavec.bench.harness import Shape, fit
-from wavec.bench.harness.ownership import stints
 from wavec.kernels.streamk import GemmConfig, cost, estimate
 from wavec.kernels.streamk.choose import choose
 from wavec.kernels.streamk.config import SCHEDULES, Choice
+from wavec.kernels.streamk.ownership import stints
 from wavec.kernels.streamk.plan import compile_gemm
 from wavec.kernels.streamk.problem import Problem
 from wavec.kernels.streamk.storage import packed_form, packed_matrices, with_storage

@@ -8,9 +8,9 @@ from matplotlib.text import Text
 
 import wavec as wv
 from wavec.bench.harness import Result, Results, Shape, plots
-from wavec.bench.harness.ownership import stints
 from wavec.kernels.streamk import GemmConfig, matmul
 from wavec.kernels.streamk.config import SCHEDULES, Choice
+from wavec.kernels.streamk.ownership import stints
 
 TILE = (32, 32, 32)
 NAMES = ["=SUM(A1:A9)", "@cmd", r"$\nonsense{$ 5% a_b", 'x, "y"\nz']
