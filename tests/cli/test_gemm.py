@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import re
 
@@ -24,6 +25,15 @@ def test_it_runs_verifies_and_times_on_the_cpu(wavec):
     assert (outcome["tile"], outcome["workgroups"], outcome["schedule"]) == ([32, 32, 32], 4, "streamk")
     assert outcome["workspace_bytes"] == 4 * (2 * 32 * 32 * 4 + 4)
     assert outcome["gflops"] == pytest.approx(2 * 70 * 48 * 200 / outcome["seconds"] / 1e9)
+
+
+def test_sizes_in_one_word_are_told_the_right_form(wavec):
+    result = wavec("gemm 64x64x64")
+    assert result.exit_code == 2 and "Give three, as in `wavec gemm 64 64 64`" in result.stderr
+
+
+def test_the_version(wavec):
+    assert wavec("--version").stdout == f"wavec {importlib.metadata.version('wavec')}\n"
 
 
 def test_the_summary_shows_the_speed_beside_torch(wavec):

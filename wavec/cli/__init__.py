@@ -1,6 +1,8 @@
 """The `wavec` command."""
 
+import importlib.metadata
 import warnings
+from typing import Annotated
 
 import typer
 
@@ -22,6 +24,19 @@ app.command("gemm")(gemm)
 app.command("compile")(compile_kernel)
 app.command("bench")(bench)
 app.command("tune")(tune)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"wavec {importlib.metadata.version('wavec')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -32,10 +32,17 @@ def _problem(m: int, n: int, k: int, dtype: str, out_dtype: str | None) -> Probl
     return Problem(m, n, k, kind, result_dtype(kind, out_dtype, "--out-dtype"))
 
 
+def _size(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a whole number. Give three, as in `wavec gemm 64 64 64`") from None
+
+
 def gemm(
-    m: Annotated[int, typer.Argument(metavar="M", help="Rows of A and of the result.")],
-    n: Annotated[int, typer.Argument(metavar="N", help="Columns of B and of the result.")],
-    k: Annotated[int, typer.Argument(metavar="K", help="Columns of A, and rows of B.")],
+    m: Annotated[int, typer.Argument(metavar="M", parser=_size, help="Rows of A and of the result.")],
+    n: Annotated[int, typer.Argument(metavar="N", parser=_size, help="Columns of B and of the result.")],
+    k: Annotated[int, typer.Argument(metavar="K", parser=_size, help="Columns of A, and rows of B.")],
     dtype: Annotated[str, typer.Option(metavar="NAME", help=f"Of A and B: {_DTYPE_NAMES}.")] = "f16",
     out_dtype: Annotated[
         str | None, typer.Option(metavar="NAME", help="Of the result. By default A's, or i32 for i8 and f32 for fp8.")
