@@ -9,7 +9,7 @@ from wavec.codegen.casts import constant, from_storage, to_storage
 from wavec.codegen.context import Context, Fragments, Position
 from wavec.codegen.mlir import Ssa, element_of
 from wavec.codegen.scratch import ScratchView
-from wavec.codegen.synchronize import atomic
+from wavec.codegen.synchronize import atomic, emit_scheduling_barrier
 from wavec.codegen.window import PointerWindow, Window, open_window
 from wavec.dtypes import DType
 from wavec.ir.core import Op, Value
@@ -73,7 +73,7 @@ class Block:
             [load(dict(zip(own.dims, piece, strict=True)), group.length) for piece in group.pieces] for group in batch
         ]
         if len(batch) > 1:
-            mlir.intrinsic("llvm.amdgcn.sched.barrier", mlir.constant(0, "i32"))
+            emit_scheduling_barrier(context)
         found: Fragments = {}
         for group, pieces in zip(batch, loaded, strict=True):
             parts = vectors.transpose(mlir, pieces) if group.transposed else vectors.resplit(mlir, pieces, own.width)
@@ -82,10 +82,13 @@ class Block:
             )
         return found
 
+    @functools.cached_property
+    def held_dims(self) -> list[set[str]]:
+        return [set(value.dims) for value in free_values(self.sweep)]
+
     def batch(self, op: Read | Fetch, groups: Mapping[Point, Group], point: Point) -> list[Group]:
         """What to load along with a fragment. Left to itself, LLVM has a GPU wait out each load that a tile absorbs."""
-        absorbed = any(set(value.dims) == set(op.result.dims) for value in free_values(self.sweep))
-        if not (self.context.on_gpu and self.whole and isinstance(op, Read) and absorbed):
+        if not (self.context.on_gpu and self.whole and isinstance(op, Read) and set(op.result.dims) in self.held_dims):
             return [groups[point]]
         waiting = (group for place, group in groups.items() if place not in self.known[op.result])
         return list(dict.fromkeys((groups[point], *waiting)))[: max(1, _LOADS_IN_FLIGHT // len(groups[point].pieces))]

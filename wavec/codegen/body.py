@@ -13,7 +13,7 @@ from wavec.codegen.indexed import gather, scatter
 from wavec.codegen.mfma import emit_mfmas
 from wavec.codegen.mlir import Ssa
 from wavec.codegen.sweep import emit_sweep
-from wavec.codegen.synchronize import emit_arrive, emit_atomic, emit_barrier
+from wavec.codegen.synchronize import emit_arrive, emit_atomic, emit_barrier, emit_scheduling_barrier
 from wavec.codegen.window import open_window
 from wavec.errors import CompilerError
 from wavec.ir.core import Op, Region, Value
@@ -148,7 +148,7 @@ class BodyEmitter:
             case Barrier():
                 emit_barrier(context, op.memory)
             case SchedulingBarrier():
-                mlir.intrinsic("llvm.amdgcn.sched.barrier", mlir.constant(0, "i32"))
+                emit_scheduling_barrier(context)
             case For():
                 self.loop(op)
             case If():

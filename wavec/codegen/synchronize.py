@@ -40,6 +40,10 @@ def count_up(context: Context, pointer: Ssa, ordered: bool = False) -> Ssa:
     return atomic(context, "add", pointer, context.mlir.constant(1, "i32"), kind="i32", ordered=ordered)
 
 
+def emit_scheduling_barrier(context: Context) -> None:
+    context.mlir.intrinsic("llvm.amdgcn.sched.barrier", context.mlir.constant(0, "i32"))
+
+
 def emit_barrier(context: Context, memory: bool) -> None:
     if not memory:
         context.mlir.effect("amdgpu.lds_barrier")

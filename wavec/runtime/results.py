@@ -8,6 +8,7 @@ import numpy as np
 
 from wavec.dtypes import DType
 from wavec.runtime.arrays import is_tensor, torch_module
+from wavec.runtime.classify import row_major
 
 
 def allocator(shape: tuple[int, ...], dtype: DType, like: Any) -> Callable[[], Any]:
@@ -15,6 +16,6 @@ def allocator(shape: tuple[int, ...], dtype: DType, like: Any) -> Callable[[], A
     if not is_tensor(like):
         return functools.partial(np.empty, shape, dtype.numpy)
     torch = torch_module()
-    strides = torch.empty(shape, device="meta").stride()  # `empty` itself takes longer to parse its arguments
+    strides = row_major([max(extent, 1) for extent in shape])  # `empty` takes longer to parse its arguments
     kind = getattr(torch, dtype.numpy.name)
     return functools.partial(torch.empty_strided, shape, strides, dtype=kind, device=like.device)
