@@ -24,6 +24,7 @@ _ALONG = {
     64: (64, 384, 512),
     128: (128, 384, 256),
 }
+# The tile with 18 has blocks of six rows, which suit every count but 7 and 8.
 _ACROSS = {1: (1, 8192, 8), 4: (4, 4096, 8), 6: (18, 2048, 16), 8: (8, 2048, 16), 18: (18, 2048, 16), 66: _WIDE}
 _ACROSS_SHORT_ROWS = 1, 256, 64
 _DOT_SIDES, _DEPTH_A_DOT = (4, 8), 6  # these sum across lanes, which needs this much K for each column to pay

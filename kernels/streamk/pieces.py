@@ -18,7 +18,10 @@ def work_of(problem: Problem) -> int:
 
 
 def _grain(side: int, tile: Tile, cpu: Cpu) -> int:
-    """A piece is a multiple of this, so that only the result's own edge cuts through a block of registers."""
+    """A piece is a multiple of this, so that only the result's own edge cuts through a block of registers.
+
+    It is a guess at the compiler's block, exact for the default tiles. A wrong one costs only speed.
+    """
     if side % 3 == 0:  # made for blocks of six rows, or of four in a narrow tile
         return math.gcd(side, 6 if min(tile[:2]) > cpu.vector_bytes // 4 else 12)
     return math.gcd(side, max(cpu.vector_bytes * cpu.registers // 32, side // _MOST_PIECES_A_SIDE))

@@ -175,3 +175,19 @@ def test_the_rows_that_stand_in_at_the_edge_of_dot_products_leave_nothing(tile):
     (a, b), c = factors(8, 4, 150), np.empty((8, 4), np.float32)
     dots(a, b.T.copy(), c)
     assert np.array_equal(c, np.pad((a @ b)[:6, :3], ((0, 2), (0, 1))))
+
+
+def test_a_write_whose_place_takes_long_to_work_out():
+    @wv.kernel(*TILES, Grid(N))
+    def hashed(a: A, b: B, c: C, seed: i32):
+        n, row = wv.workgroup(), seed
+        total = product(a, b, wv.tile(M, 0), n)
+        for turn in range(500):
+            row = (row ^ turn) + 1
+        wv.write(total, c[wv.tile(M, row % 2), n])
+
+    row, (a, b), c = 5, factors(48, 32), np.zeros((2, 24, 32), np.float32)
+    hashed(a, b, c.reshape(48, 32), row)
+    for turn in range(500):
+        row = (row ^ turn) + 1
+    assert np.array_equal(c[row % 2], a[:24] @ b) and not c[1 - row % 2].any()

@@ -10,6 +10,7 @@ import pytest
 import wavec as wv
 from tests.runtime.kernels import scaling
 from wavec import Grid, Memory, i32
+from wavec.runtime import cpu
 from wavec.runtime.cpu import CpuDevice
 from wavec.runtime.pools import Pool
 
@@ -68,6 +69,23 @@ def test_an_interrupt_while_workers_are_woken_spoils_no_later_launch(monkeypatch
     seen = np.zeros(7, np.int32)
     meet(np.zeros(1, np.int32), seen)
     assert seen.tolist() == [7] * 7
+
+
+def test_an_interrupt_before_the_workers_are_told_runs_each_workgroup_once(monkeypatch):
+    @wv.kernel(Grid(G))
+    def tally(counts: Memory[G, i32]):
+        wv.atomic("add", counts[wv.workgroup()], 1)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    find = cpu._find_routines
+    monkeypatch.setattr(cpu, "_find_routines", lambda program: find(program)._replace(post=interrupt))
+    monkeypatch.setenv("WAVEC_NUM_THREADS", "2")
+    counts = np.zeros(5, np.int32)
+    with pytest.raises(KeyboardInterrupt):
+        tally(counts)
+    assert counts.tolist() == [1] * 5
 
 
 @pytest.mark.parametrize("threads", ["1", "3"])

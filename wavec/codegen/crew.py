@@ -12,7 +12,7 @@ from wavec.ir.abi import MAILBOX, ROUTINES
 from wavec.targets.model import Cpu
 
 _SEATS, _SESSION_SHIFT = 2**32 - 1, 32
-_LEADS = 1  # added to the header's address, for the leader's task
+_HELPS = 1  # added to the header's address for the workers' tasks
 _PATIENCE = 1000  # idle turns of a worker, each a system call, so a few tenths of a millisecond
 _MORE_PATIENT = 16  # times, while others finish a launch
 
@@ -52,34 +52,37 @@ def _call(context: Context, function: Ssa, argument: Ssa) -> None:
     context.mlir.assembly(cpu.call, constraints("r,r", cpu.call_clobbers), function, argument, calls=True)
 
 
+def draw(context: Context, counter: Ssa) -> Ssa:
+    """The next number from 1 on."""
+    return context.mlir.add(count_up(context, counter), 1)
+
+
 def join(context: Context, argument: Ssa) -> tuple[Ssa, Ssa, Ssa]:
     """From a task's argument: the header, the task's number, and its first workgroup.
 
-    The leader has the first of each, so that launch after launch it finds its scratch and its data in its own cache.
+    The caller has 0 for both, so that launch after launch it finds its scratch and its data in its own cache.
     """
     mlir = context.mlir
-    leads = mlir.binary("andi", mlir.op("llvm.ptrtoint", argument, to="i64"), _LEADS)
-    header = mlir.offset(argument, mlir.binary("subi", 0, leads))
+    helps = mlir.binary("andi", mlir.op("llvm.ptrtoint", argument, to="i64"), _HELPS)
+    header = mlir.offset(argument, mlir.binary("subi", 0, helps))
     number, first = mlir.branch(
-        mlir.compare("ne", leads, 0),
+        mlir.compare("ne", helps, 0),
+        lambda: [draw(context, mlir.offset(header, 4)), draw(context, header)],
         lambda: [mlir.constant(0, "i32")] * 2,
-        lambda: [count_up(context, mlir.offset(header, 4)), count_up(context, header)],
     )
     return header, number, first
 
 
 def emit_post(context: Context, start: Ssa, header: Ssa, seats: Ssa) -> Ssa:
     mailbox, mlir = _Mailbox(context, start), context.mlir
-    counters = mlir.op("llvm.inttoptr", header, to="!llvm.ptr")
-    mlir.store(mlir.constant(1, "i32", 2), counters, 4)  # as if the leader had drawn from both
-    for field, value in (("header", header), ("pending", seats), ("job", _address(context, "task"))):
+    for field, value in (("header", mlir.add(header, _HELPS)), ("pending", seats), ("job", _address(context, "task"))):
         mailbox.apply("exchange", field, value)
-    return context.mlir.binary("shrui", mailbox.apply("add", "state", seats), _SESSION_SHIFT)
+    return mlir.binary("shrui", mailbox.apply("add", "state", seats), _SESSION_SHIFT)
 
 
 def emit_lead(context: Context, start: Ssa, header: Ssa) -> None:
     mlir, mailbox = context.mlir, _Mailbox(context, start)
-    _call(context, _address(context, "task"), mlir.add(header, _LEADS))
+    _call(context, _address(context, "task"), header)
     untaken = mlir.binary("andi", mailbox.apply("and", "state", ~_SEATS), _SEATS)
     mailbox.apply("add", "pending", mlir.binary("subi", 0, untaken))
 

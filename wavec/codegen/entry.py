@@ -96,7 +96,13 @@ def _emit_gpu(context: Context, lowered: Lowered, launch: Mapping[str, Ssa]) -> 
 
 
 def _emit_task(
-    context: Context, lowered: Lowered, launch: Mapping[str, Ssa], counter: Ssa, scratch: Ssa, task: Ssa, first: Ssa
+    context: Context,
+    lowered: Lowered,
+    launch: Mapping[str, Ssa],
+    scratch: Ssa,
+    task: Ssa,
+    first: Ssa,
+    draw: Callable[[], Ssa],
 ) -> None:
     """Each of a CPU's tasks has its own scratch. After its `first` workgroup, it draws others from a shared counter."""
     mlir, cpu = context.mlir, context.target
@@ -114,7 +120,7 @@ def _emit_task(
 
     def run(number: Ssa) -> list[Ssa]:
         _run_workgroup(context, lowered, launch, grid, number)
-        return [count_up(context, counter)]
+        return [draw()]
 
     def turn(carried: list[Ssa]) -> tuple[Ssa, list[Ssa]]:
         exists = mlir.compare("ult", mlir.resize(carried[0], "i64"), total)
@@ -144,7 +150,8 @@ def emit_dispatched(function: Any, lowered: Lowered, target: Target, layout: str
             _emit_gpu(context, lowered, launch)
         else:
             counter, scratch = (_bound_pointer(mlir, layout, len(abi.written) + place) for place in range(2))
-            _emit_task(context, lowered, launch, counter, scratch, _dispatch_index(mlir), count_up(context, counter))
+            draw = functools.partial(count_up, context, counter)
+            _emit_task(context, lowered, launch, scratch, _dispatch_index(mlir), draw(), draw)
 
 
 def emit_called(functions: Sequence[Any], lowered: Lowered, cpu: Cpu, layout: str, abi: Abi) -> None:
@@ -157,7 +164,8 @@ def emit_called(functions: Sequence[Any], lowered: Lowered, cpu: Cpu, layout: st
         launch = _launch_values(
             mlir, abi, lambda n: mlir.load(mlir.offset(header, CPU_COUNTER_BYTES + 4 * n), "i32", 4)
         )
-        _emit_task(context, lowered, launch, header, mlir.offset(header, CPU_HEADER_BYTES), number, first)
+        draw = functools.partial(crew.draw, context, header)
+        _emit_task(context, lowered, launch, mlir.offset(header, CPU_HEADER_BYTES), number, first, draw)
     with _inside(post, lowered, cpu) as (context, arguments):
         ir.InsertionPoint.current.ref_operation.operands[0] = crew.emit_post(context, *arguments)
     with _inside(lead, lowered, cpu) as (context, arguments):

@@ -16,15 +16,16 @@ def field_names(item: Any) -> list[str]:
     return [name for name in item.__dataclass_fields__ if name not in ("results", "location")]
 
 
-def _values(item: Any) -> Iterator[Value]:
+def values_in(item: Any) -> Iterator[Value]:
+    """The values that an op, an access or a tuple of them holds."""
     if isinstance(item, Value):
         yield item
     elif isinstance(item, tuple):
         for part in item:
-            yield from _values(part)
+            yield from values_in(part)
     elif isinstance(item, (Op, *_HOLDERS)):
         for name in field_names(item):
-            yield from _values(getattr(item, name))
+            yield from values_in(getattr(item, name))
 
 
 def _map_values(item: Any, change: Callable[[Value], Value]) -> Any:
@@ -39,7 +40,7 @@ def _map_values(item: Any, change: Callable[[Value], Value]) -> Any:
 
 def operands(op: Op) -> tuple[Value, ...]:
     """The values that an op uses itself, apart from those that its regions use."""
-    return tuple(_values(op))
+    return tuple(values_in(op))
 
 
 def regions(op: Op) -> dict[str, Region]:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, replace
+from typing import Any
 
 from wavec.dtypes import i64
 from wavec.ir.builder import Builder
@@ -36,10 +37,10 @@ def _users(ops: Sequence[Op], buffer: Value) -> list[Op]:
     return [op for op in ops if buffer in free_values(op)]
 
 
-def _zeroes(sweep: Sweep, defined: Mapping[Value, Op]) -> bool:
-    """Whether all that a sweep does is fill a buffer with positive zeros."""
+def _zeroes(sweep: Sweep, buffer: Value, defined: Mapping[Value, Op]) -> bool:
+    """Whether all that a sweep does is fill the buffer with positive zeros."""
     stash = sweep.body.ops[-1]
-    source = defined[stash.value] if isinstance(stash, Stash) else None
+    source = defined[stash.value] if isinstance(stash, Stash) and stash.buffer is buffer else None
     while isinstance(source, Compute) and source.operator == "broadcast":
         source = defined.get(source.operands[0])
     return isinstance(source, Constant) and source.value == 0 and math.copysign(1, source.value) > 0
@@ -84,6 +85,7 @@ class _Ends:
     ) -> None:
         self.loop, self.multiply, self.sizes, self.defined = loop, multiply, tile_sizes(kernel), defined
         self.before, self.within = Builder(lambda: multiply.location), Builder(lambda: multiply.location)
+        self.changes: dict[str, Any] = {}  # to the mma's fields
         self.hoister = functools.partial(Hoister, self.before, defined, visible)
         self.dims, self.turn = multiply.distribution.dims, loop.body.arguments[0]
 
@@ -106,7 +108,7 @@ class _Ends:
             fresh = build.compute("and", fresh, covered)
         build.add(If(fresh, Region(()), Region((zeroing,))))
         first = self.within.compute("eq", self.turn, self.loop.start)
-        self.multiply = replace(self.multiply, fresh=self.within.compute("and", fresh, first))
+        self.changes["fresh"] = self.within.compute("and", fresh, first)
 
     def drain(self, sweep: Sweep, path: _Path) -> Sweep | None:
         """Gives the sweep that does the rest, or None if something that it needs is known only after the loop."""
@@ -116,7 +118,8 @@ class _Ends:
             return None
         taken = self.runs()
         for condition, holds in path.conditions:
-            taken = build.compute("select", hoister.value(condition), *(taken, 0)[:: 1 if holds else -1])
+            known = hoister.value(condition)
+            taken = build.compute("and", taken, known if holds else build.compute("not", known))
         ops, done = clone(sweep.body.ops, {value: hoister.value(value) for value in needs}), []
         for dim in self.dims:
             count, block = self.extent(self.multiply.bounds, dim), blocks.count(dim, "vector", "register")
@@ -127,13 +130,12 @@ class _Ends:
             done.append(Bound(dim, build.compute("select", taken, whole, 0)))
         last = self.within.compute("eq", self.within.compute("add", self.turn, 1), self.loop.stop)
         (fetch,) = (op for op in ops if isinstance(op, Fetch))
-        self.multiply = replace(
-            self.multiply,
+        self.changes.update(
             drain=Region(tuple(op for op in ops if op is not fetch), (), fetch.results),
             drained=tuple(Bound(each.dim, self.within.compute("select", last, each.count, 0)) for each in done),
         )
-        rows, columns = blocks.digits
-        by_rows = Distribution.of(dict(((rows[0], (Digit("loop", self.sizes[rows[0]]),)), columns)))
+        rows = self.dims[0]
+        by_rows = Distribution.of({**dict(blocks.digits), rows: (Digit("loop", self.sizes[rows]),)})
         return replace(sweep, distribution=by_rows, done=tuple(done))
 
 
@@ -148,38 +150,36 @@ def _substitute(ops: Sequence[Op], old: Op, new: Sequence[Op]) -> list[Op]:
     ]
 
 
-def _fuse(ops: list[Op], loop: For, multiply: Multiply, ends: _Ends) -> list[Op]:
-    place, buffer = ops.index(loop), multiply.accumulator
-    earlier, later = ops[:place], ops[place + 1 :]
+def _fuse(earlier: list[Op], ends: _Ends, later: list[Op]) -> tuple[list[Op], For, list[Op]]:
+    """The loop and the ops on either side of it, with one of its mmas rewritten where that is safe."""
+    loop, multiply, buffer = ends.loop, ends.multiply, ends.multiply.accumulator
     if loop.conditional or _users(loop.body.ops, buffer) != [multiply] or not ends.is_steady():
-        return ops
-    if (
-        (users := _users(earlier, buffer))
-        and isinstance(zeroing := users[-1], Sweep)
-        and _zeroes(zeroing, ends.defined)
-    ):
-        earlier.remove(zeroing)
+        return earlier, loop, later
+    zeroing = next(reversed(_users(earlier, buffer)), None)
+    if isinstance(zeroing, Sweep) and _zeroes(zeroing, buffer, ends.defined):
+        earlier = [op for op in earlier if op is not zeroing]
         ends.start_fresh(zeroing)
     if any(buffer in op.results for op in earlier):  # so that it is dead when the region ends
         for sweep, path in _final_sweeps(later, buffer, _Path((), {})):
             if _can_drain(sweep, loop, multiply) and (rest := ends.drain(sweep, path)):
                 later = _substitute(later, sweep, [rest])
                 break
-    return [*earlier, *ends.before.ops, *_substitute([loop], multiply, [*ends.within.ops, ends.multiply]), *later]
+    body = _substitute(loop.body.ops, multiply, [*ends.within.ops, replace(multiply, **ends.changes)])
+    return [*earlier, *ends.before.ops], replace(loop, body=replace(loop.body, ops=tuple(body))), later
 
 
 def fuse_ends(kernel: Kernel) -> Kernel:
     known = definitions(kernel.body.ops)
 
     def visit(region: Region, outer: AbstractSet[Value]) -> Region:
-        ops, visible = list(region.ops), {*outer, *region.arguments}
-        for place in range(-len(ops), 0):  # counted from the end, since ops are added only before a loop
-            ops[place] = op = map_regions(ops[place], lambda inner: visit(inner, visible))
-            for multiply in [each for each in op.body.ops if isinstance(each, Multiply)] if isinstance(op, For) else ():
-                loop = ops[place]
-                assert isinstance(loop, For)
-                ops = _fuse(ops, loop, multiply, _Ends(loop, multiply, kernel, known | definitions(ops), visible))
+        earlier, later, visible = list[Op](), list(region.ops), {*outer, *region.arguments}
+        while later:
+            op = map_regions(later.pop(0), lambda inner: visit(inner, visible))
+            for multiply in op.body.ops if isinstance(op, For) else ():
+                if isinstance(op, For) and isinstance(multiply, Multiply):
+                    earlier, op, later = _fuse(earlier, _Ends(op, multiply, kernel, known, visible), later)
+            earlier.append(op)
             visible.update(op.results)
-        return replace(region, ops=tuple(ops))
+        return replace(region, ops=tuple(earlier))
 
     return replace(kernel, body=visit(kernel.body, set()))

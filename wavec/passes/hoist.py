@@ -9,6 +9,8 @@ from wavec.ir.core import Op, Region, Value
 from wavec.ir.effects import is_pure
 from wavec.ir.traverse import clone, map_regions, operands
 
+_MOST_VALUES = 128  # that are worth computing twice
+
 
 class Hoister:
     """Adds to `build`, at whose end the values in `visible` are defined. `aliases` gives values known to be equal."""
@@ -29,6 +31,8 @@ class Hoister:
             if (value := pending.pop()) in seen or value in self.visible:
                 continue
             seen.add(value)
+            if len(seen) > _MOST_VALUES:
+                return False
             if value in self.aliases:
                 pending.append(self.aliases[value])
             elif value in self.defined and is_pure(self.defined[value]):

@@ -5,17 +5,19 @@ nothing past the farthest of their edges is wanted, and scratch there may hold a
 """
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field, replace
 
 from wavec.dtypes import i64
 from wavec.ir.builder import Builder
-from wavec.ir.core import Kernel, Op, ScratchType, TileType, Value
+from wavec.ir.core import Kernel, Op, Region, ScratchType, TileType, Value
 from wavec.ir.lowered import Allocate, Bound, Fetch, Fold, Multiply, Remaining, Stash, Sweep
 from wavec.ir.ops import Access, Scatter, Write
-from wavec.ir.traverse import definitions, map_operands, operands, walk
+from wavec.ir.traverse import definitions, map_operands, operands, regions, values_in, walk
 from wavec.passes.hoist import Hoister, rewrite_in_scope
+
+_MOST_WRITES = 4  # since every buffer of a group works out the edges of them all
 
 
 @dataclass(eq=False)
@@ -42,7 +44,7 @@ def _groups(kernel: Kernel) -> dict[Value, _Group]:
                 )
             groups.update(dict.fromkeys(merged.buffers, merged))
         elif isinstance(op, Multiply):
-            needed.remove(op.accumulator)
+            needed.remove(op.accumulator)  # whose elements do not mix, unlike those of its operands
         elif isinstance(op, Fetch | Stash):
             continue
         for buffer in needed:
@@ -56,17 +58,25 @@ def _farthest(hoister: Hoister, writes: Iterable[Access], dim: str) -> Bound:
     return Bound(dim, functools.reduce(functools.partial(build.compute, "max"), edges))
 
 
+def _scopes(region: Region, outer: AbstractSet[Value] = frozenset()) -> Iterator[tuple[Value, AbstractSet[Value]]]:
+    """Each buffer, with the values that are defined before it."""
+    visible = {*outer, *region.arguments}
+    for op in region.ops:
+        if isinstance(op, Allocate):
+            yield op.result, visible
+        for inner in regions(op).values():
+            yield from _scopes(inner, visible)
+        visible.update(op.results)
+
+
 def bound_by_writes(kernel: Kernel) -> Kernel:
     groups, defined = _groups(kernel), definitions(kernel.body.ops)
+    for buffer, visible in _scopes(kernel.body):
+        # The edges must be known where each buffer starts. A loop that carries a tile could otherwise move them.
+        group, hoister = groups[buffer], Hoister(Builder(), defined, visible)
+        needs = (value for write in group.writes for value in values_in(write))
+        group.whole = group.whole or not 0 < len(group.writes) <= _MOST_WRITES or not hoister.reaches(needs)
     bounds: dict[Value, tuple[Bound, ...]] = {}
-
-    def check(op: Op, visible: AbstractSet[Value]) -> Iterable[Op]:
-        """The edges must be known where each buffer starts. A loop that carries a tile could otherwise move them."""
-        if isinstance(op, Allocate):
-            group = groups[op.result]
-            needs = (value for access in group.writes for value in operands(Remaining(access, "")))
-            group.whole |= not group.writes or not Hoister(Builder(), defined, visible).reaches(needs)
-        return [op]
 
     def bound(op: Op, visible: AbstractSet[Value]) -> Iterable[Op]:
         build = Builder(lambda: op.location)
@@ -78,5 +88,4 @@ def bound_by_writes(kernel: Kernel) -> Kernel:
             op = replace(op, bounds=next((bounds[buffer] for buffer in stashed if buffer in bounds), op.bounds))
         return [*build.ops, op]
 
-    rewrite_in_scope(kernel.body, check)
     return replace(kernel, body=rewrite_in_scope(kernel.body, bound))

@@ -1,6 +1,6 @@
 """Where a block of a CPU's mma gets its sums, and where it leaves them: in scratch, or drained to global memory."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from wavec.codegen.block import Block, open_windows
 from wavec.codegen.context import Context, Fragments, Position
@@ -25,10 +25,10 @@ class Ends:
     def _shift(self, point: Point) -> dict[str, int]:
         return {self.rows: point[0], self.columns: point[1]}
 
-    def _is_drained(self, position: Position, points: Mapping[Point, object]) -> Ssa | None:
-        """None if it never is."""
-        if len(points) < len(self.op.distribution.fragments()):
-            return None
+    def _may_drain(self, sums: Fragments) -> bool:
+        return self.op.drain is not None and len(sums) == len(self.op.distribution.fragments())
+
+    def _is_drained(self, position: Position) -> Ssa:
         mlir, scalars = self.context.mlir, self.context.scalars
         return mlir.all_of(*(mlir.compare("ult", position[each.dim], scalars[each.count]) for each in self.op.drained))
 
@@ -36,7 +36,7 @@ class Ends:
         """Asks for the lines that the block will end with: those of its drain, and if `home` those in scratch."""
         context, mlir, op = self.context, self.context.mlir, self.op
         shifts = [self._shift((row, 0)) for row in op.distribution.offsets(self.rows)]
-        length, drained = block_size(op.distribution, self.columns), self._is_drained(position, sums)
+        length = block_size(op.distribution, self.columns)
 
         def fetch_home() -> None:
             view = ScratchView(context, op.accumulator, position)
@@ -50,10 +50,10 @@ class Ends:
             for shift in shifts:  # a line ahead, since a row may start within one that the last block brought
                 prefetch(context, mlir.offset(window.address(position, shift), size), size)
 
-        if drained is not None:
-            mlir.branch(drained, fetch_result)
-        if home and drained is not None and self.fresh is not None:
-            mlir.branch(mlir.all_of(drained, self.fresh), list, fetch_home)
+        if self._may_drain(sums):
+            mlir.branch(self._is_drained(position), fetch_result)
+        if home and self._may_drain(sums) and self.fresh is not None:
+            mlir.branch(mlir.all_of(self._is_drained(position), self.fresh), list, fetch_home)
         elif home:
             fetch_home()
 
@@ -68,7 +68,7 @@ class Ends:
         return dict(zip(sums, parts, strict=True))
 
     def leave(self, position: Position, sums: Fragments) -> None:
-        context, drained = self.context, self._is_drained(position, sums)
+        context = self.context
 
         def store() -> None:
             view = ScratchView(context, self.op.accumulator, position)
@@ -80,7 +80,7 @@ class Ends:
             context.tiles[self.op.drain.arguments[0]] = sums
             Block(context, self.drain, self.windows, position, whole=True).emit()
 
-        if drained is None:
-            store()
+        if self._may_drain(sums):
+            context.mlir.branch(self._is_drained(position), drain, store)
         else:
-            context.mlir.branch(drained, drain, store)
+            store()
