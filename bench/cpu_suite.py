@@ -102,7 +102,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", metavar="SHAPES.csv", help="by default the suite named cpu")
     parser.add_argument("--dtype", nargs="+", default=["f32", "f16", "bf16"], help="where a row names none")
-    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
+    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N")
     parser.add_argument("--only", nargs="+", metavar="MxNxK", help="just these of the rows")
     parser.add_argument("--sweep", action="store_true", help="also give the default as a share of the best config")
     parser.add_argument("--no-peers", action="store_true", help="give only that")

@@ -13,6 +13,7 @@ from wavec.targets.model import Cpu
 _SQUARE, _WIDE, _DOT_PRODUCT = (264, 256, 128), (66, 1024, 32), (1, 1, 8192)
 _SMALL_ELEMENTS = 1 << 18  # up to this many in every matrix, one kernel serves all shapes
 _CACHED_ELEMENTS = 1 << 20  # up to this many, the order in which an operand is read matters little
+_FEW_ROWS, _FEW_COLUMNS = 12, 18  # for which even a cached operand is better streamed than packed
 _SHALLOW_DEPTH = 16  # up to this, a product is bound by writing its result, which long rows speed up
 # Up to each short side: a tile's short side, long side and depth, for a long operand that lies along K or across it.
 # The narrowest are long in the direction that memory runs, since a processor is slow to pick up each new stream.
@@ -57,7 +58,8 @@ def cpu_tiles(problem: Problem, form: Form) -> list[Tile]:
     elif k <= _SHALLOW_DEPTH and n > _SQUARE[1] and not streamed:
         first = _WIDE
     else:
-        first = _SQUARE if not tiles or (tiles[0] == _WIDE and long * k <= _CACHED_ELEMENTS) else narrow[0]
+        repays_packing = not along and short > (_FEW_COLUMNS if tall else _FEW_ROWS) and long * k <= _CACHED_ELEMENTS
+        first = _SQUARE if repays_packing or not tiles else narrow[0]
     return list(dict.fromkeys([first, *narrow, _SQUARE]))
 
 

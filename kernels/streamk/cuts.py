@@ -1,12 +1,12 @@
 """How the kernel cuts a result into pieces, one for each tile."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import wavec as wv
 
 M, N, BM = wv.symbols("M N BM")
+_SIDE_LIMIT = 1 << 16
 
 
 class Piece(NamedTuple):
@@ -27,9 +27,11 @@ class Piece(NamedTuple):
         return self._replace(spans=self.spans and tuple((0, count) for _, count in self.spans)).crop(slots)
 
 
+@dataclass(frozen=True, eq=False)
 class WholeTiles:
     """Only the last piece along a side is short."""
 
+    chiplets: Any
     height = BM
 
     @property
@@ -50,6 +52,7 @@ class EvenPieces:
 
     height: Any
     width: Any
+    chiplets = 1
 
     @property
     def rows(self) -> Any:
@@ -69,9 +72,16 @@ Cut = WholeTiles | EvenPieces
 
 
 def cut_parameters(even: bool) -> dict[str, Any]:
-    return {"height": wv.i64, "width": wv.i64} if even else {}
+    """One value either way, since strides and operands may need all the others that a launch has."""
+    return {"piece" if even else "chiplets": wv.i32}
 
 
-def take_cut(even: bool, arguments: Sequence[Any]) -> tuple[Cut, Sequence[Any]]:
-    """The cut, and the arguments that follow its own."""
-    return (EvenPieces(*arguments[:2]), arguments[2:]) if even else (WholeTiles(), arguments)
+def piece_argument(height: int, width: int) -> int:
+    return height * _SIDE_LIMIT + width
+
+
+def open_cut(even: bool, argument: Any) -> Cut:
+    if not even:
+        return WholeTiles(argument)
+    both = wv.cast(argument, wv.i64)
+    return EvenPieces(both // _SIDE_LIMIT, both % _SIDE_LIMIT)

@@ -9,7 +9,7 @@ from typing import Any
 
 import wavec as wv
 from wavec import Grid, Memory, MemoryLayout, Register, Tile, i32, i64
-from wavec.kernels.streamk.cuts import cut_parameters, take_cut
+from wavec.kernels.streamk.cuts import cut_parameters, open_cut
 from wavec.kernels.streamk.epilogue import Epilogue
 from wavec.kernels.streamk.parameters import also_taking
 from wavec.kernels.streamk.products import Batch, Products
@@ -59,11 +59,10 @@ def streamk_kernel(
         arrivals: Memory[S, i32],  # zero on entry and on exit
         period: i64,  # multiples of this many tiles go whole, one workgroup each; the rest are shared by iteration
         band: i32,
-        chiplets: i32,
-        *more: Any,  # the size of even pieces, and then the offsets of groups or the operands of the epilogue
+        *more: Any,  # the cut's value, and then the offsets of groups or the operands of the epilogue
     ) -> None:
-        me = place_workgroup(wv.workgroup(), chiplets)
-        cut, rest = take_cut(even, more)
+        cut, rest = open_cut(even, more[0]), more[1:]
+        me = place_workgroup(wv.workgroup(), cut.chiplets)
         tiles = products.count_tiles(cut, rest)
         streamed = tiles % period
         steps = wv.max(wv.tiles(K), 1)  # an empty K still has its zeros to write

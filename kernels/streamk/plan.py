@@ -8,6 +8,7 @@ from wavec.dtypes import DType, accumulator_of
 from wavec.expressions import MAX_SYMBOL
 from wavec.kernels.streamk.choose import choose, with_tuning
 from wavec.kernels.streamk.config import GemmConfig, Schedule, Tile
+from wavec.kernels.streamk.cuts import piece_argument
 from wavec.kernels.streamk.kernel import BK, BM, BN, G, streamk_kernel
 from wavec.kernels.streamk.pieces import cut_evenly
 from wavec.kernels.streamk.problem import Form, Problem, band_height, count_tiles
@@ -49,7 +50,7 @@ class Plan:
 
     @property
     def scalars(self) -> tuple[int, ...]:
-        return self.period, self.band, self.chiplets, *(self.piece or ())[:2]
+        return self.period, self.band, piece_argument(*self.piece[:2]) if self.piece else self.chiplets
 
     def arguments(self, a: Array, b: Array, c: Array, workspace: Workspace, *more: object) -> tuple[object, ...]:
         shape = (2 * self.sharers, *self.tile[:2])

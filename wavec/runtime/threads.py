@@ -27,7 +27,8 @@ def _getenv() -> Callable[[bytes], int | None]:
 
 def thread_count() -> int:
     """`WAVEC_NUM_THREADS`, or else as many as torch uses, or would if it were imported."""
-    if _getenv()(b"WAVEC_NUM_THREADS") and (setting := os.environ.get("WAVEC_NUM_THREADS")):
+    may_be_set = os.name != "posix" or _getenv()(b"WAVEC_NUM_THREADS")
+    if may_be_set and (setting := os.environ.get("WAVEC_NUM_THREADS")):
         if not setting.strip().isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
             raise ConfigError(f"WAVEC_NUM_THREADS is {setting!r}", f"Set it to a number from 1 to {MAX_THREADS}.")
         return int(setting)
