@@ -3,18 +3,21 @@
 import argparse
 import dataclasses
 import functools
+import math
 import os
+import random
 import statistics
 import sys
 import tempfile
 import timeit
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from wavec.bench.harness import Shape, read_shapes, suite, sweep
 from wavec.bench.harness.operands import Operands
 from wavec.bench.harness.peers import Peer, library_peers
+from wavec.bench.harness.shape import LAYOUTS
 from wavec.bench.harness.space import DEFAULT
 from wavec.bench.harness.table import default_shares
 from wavec.bench.harness.turns import same_threads, take_turns
@@ -31,6 +34,21 @@ _HOPELESS = 20  # times slower than another peer
 def selected(shape: Shape) -> bool:
     """From 10 MFLOP to 20 GFLOP, with operands that fit in 200 MB as f32."""
     return 10e6 <= shape.flops <= 20e9 and 4 * (shape.m + shape.n) * shape.k <= 200e6
+
+
+def random_shapes(count: int, seed: int, dtype: str) -> list[Shape]:
+    """Shapes that nothing was tuned on. Sizes are log-uniform, and three in ten are rounded to a power of two."""
+    chance, shapes = random.Random(seed), list[Shape]()
+
+    def size(least: int, most: int) -> int:
+        power = chance.uniform(math.log2(least), math.log2(most))
+        return int(2 ** (round(power) if chance.random() < 0.3 else power))
+
+    while len(shapes) < count:
+        m, n = chance.sample([size(1, 12_000), size(16, 12_000)], 2)
+        if selected(shape := Shape(m, n, size(64, 30_000), layout=chance.choice(LAYOUTS), dtype=dtype)):
+            shapes.append(shape)
+    return shapes
 
 
 def contenders(operands: Operands) -> dict[str, Peer]:
@@ -100,14 +118,20 @@ def _run(shapes: Sequence[Shape], rounds: int, swept: bool) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", nargs="?", metavar="SHAPES.csv", help="by default the suite named cpu")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("file", nargs="?", metavar="SHAPES.csv", help="by default the suite named cpu")
+    source.add_argument("--random", type=int, choices=range(1, 10_000), metavar="N", help="as many random shapes")
+    parser.add_argument("--seed", type=int, default=0, help="of the random shapes")
     parser.add_argument("--dtype", nargs="+", default=["f32", "f16", "bf16"], help="where a row names none")
     parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N")
     parser.add_argument("--only", nargs="+", metavar="MxNxK", help="just these of the rows")
     parser.add_argument("--sweep", action="store_true", help="also give the default as a share of the best config")
     parser.add_argument("--no-peers", action="store_true", help="give only that")
     arguments = parser.parse_args()
+    read: Callable[..., Sequence[Shape]]
     read = functools.partial(read_shapes, arguments.file) if arguments.file else functools.partial(suite, "cpu")
+    if arguments.random:
+        read = functools.partial(random_shapes, arguments.random, arguments.seed)
     try:
         rows = dict.fromkeys(shape for dtype in arguments.dtype for shape in read(dtype=dtype))
     except (OSError, ValueError) as error:

@@ -1,7 +1,7 @@
 import pytest
 
 import wavec as wv
-from wavec.bench.cpu_suite import selected
+from wavec.bench.cpu_suite import random_shapes, selected
 from wavec.bench.harness import Shape, read_shapes, shapes_file, suite
 
 PLAIN = "name,m,n,k,layout,dtype\nup,16,4096,512,nn,f32\ndéjà,1,7,100000,nt,bf16\n"
@@ -95,6 +95,13 @@ def test_a_suite_loads_and_credits_its_sources(name):
     credits = (shapes_file._SUITES / "README.md").read_text()
     rows = (shapes_file._SUITES / f"{name}.csv").read_text().splitlines()[1:]
     assert all(f"| `{row.split(',')[0]}` |" in credits for row in rows)
+
+
+def test_random_shapes_are_of_the_suites_kind_and_follow_their_seed():
+    shapes = random_shapes(50, 0, "f32")
+    assert len(set(shapes)) == 50 and all(map(selected, shapes))
+    assert {shape.layout for shape in shapes} == {"nn", "nt", "tn", "tt"}
+    assert shapes == random_shapes(50, 0, "f32") != random_shapes(50, 1, "f32")
 
 
 def test_the_cpu_suites_filter():
