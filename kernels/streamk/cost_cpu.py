@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from wavec.kernels.streamk.config import Choice
 from wavec.kernels.streamk.ownership import stints
-from wavec.kernels.streamk.pieces import LOADS
+from wavec.kernels.streamk.pieces import piece_cost
 from wavec.kernels.streamk.problem import Problem, band_height, count_tiles
 
 _SPLIT = 16  # writing an element of a split piece costs this many multiply-adds, and so does adding it in
@@ -34,7 +34,7 @@ def finish_time(problem: Problem, choice: Choice, copies: int, threads: int) -> 
         rows, columns = sizes[tile]
         depth = min(stop * choice.tile[2], problem.k) - start * choice.tile[2]
         split = _SPLIT * rows * columns if stop - start < steps else 0
-        costs[workgroup] += (rows * columns + LOADS * (rows + columns)) * depth + split
+        costs[workgroup] += piece_cost(rows, columns) * depth + split
         adding[tile] += split
     free = [(0.0, _STRAGGLER if thread == threads - 1 else 1.0) for thread in range(threads)]
     for cost in costs:

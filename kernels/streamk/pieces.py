@@ -7,7 +7,7 @@ from wavec.kernels.streamk.problem import Form, Problem
 from wavec.kernels.streamk.products import RowGroups
 from wavec.targets.model import Cpu
 
-LOADS = 6  # bringing in an element of an operand costs about as much as this many multiply-adds
+_LOADS = 6  # bringing in an element of an operand costs about as much as this many multiply-adds
 BOUND_BY_LOADS = 16  # a product with fewer rows, columns or depth is bound by memory, and costs as if it had this many
 _MOST_PIECES_A_SIDE = 32  # of one tile
 _LEAST_WORK = 1 << 20  # multiply-adds that are worth a piece of their own
@@ -15,6 +15,11 @@ _LEAST_WORK = 1 << 20  # multiply-adds that are worth a piece of their own
 
 def work_of(problem: Problem) -> int:
     return math.prod(max(size, BOUND_BY_LOADS) for size in problem[:3])
+
+
+def piece_cost(rows: int, columns: int) -> int:
+    """For each element of K, in multiply-adds."""
+    return rows * columns + _LOADS * (rows + columns)
 
 
 def _grain(side: int, tile: Tile, cpu: Cpu) -> int:
@@ -44,4 +49,4 @@ def cut_evenly(problem: Problem, choice: Choice, form: Form, cpu: Cpu) -> Tile:
     room = min(room, work_of(problem) // _LEAST_WORK)
     rows = range(fewest[0], min(room // fewest[1], _MOST_PIECES_A_SIDE * fewest[0]) + 1)
     options = [piece(count, room // count) for count in rows] or [piece(*fewest)]
-    return min(options, key=lambda each: each[0] * each[1] + LOADS * (each[0] + each[1]))
+    return min(options, key=lambda each: piece_cost(*each[:2]))

@@ -4,7 +4,6 @@ The first turn stores its sums where it would add them to zeros. The last drains
 the sweep that would next write the tile, which is left with the edges. For a shallow K those trips cost the most.
 """
 
-import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
@@ -86,16 +85,16 @@ class _Ends:
         self.loop, self.multiply, self.sizes, self.defined = loop, multiply, tile_sizes(kernel), defined
         self.before, self.within = Builder(lambda: multiply.location), Builder(lambda: multiply.location)
         self.changes: dict[str, Any] = {}  # to the mma's fields
-        self.hoister = functools.partial(Hoister, self.before, defined, visible)
+        self.hoister = Hoister(self.before, defined, visible)
         self.dims, self.turn = multiply.distribution.dims, loop.body.arguments[0]
 
     def is_steady(self) -> bool:
         """Whether every turn covers the same part of the accumulator."""
-        return self.hoister().reaches(bound.count for bound in self.multiply.bounds if bound.dim in self.dims)
+        return self.hoister.reaches(bound.count for bound in self.multiply.bounds if bound.dim in self.dims)
 
     def extent(self, bounds: Sequence[Bound], dim: str) -> Value:
         count = next((bound.count for bound in bounds if bound.dim == dim), None)
-        return self.before.constant(self.sizes[dim]) if count is None else self.hoister().value(count)
+        return self.before.constant(self.sizes[dim]) if count is None else self.hoister.value(count)
 
     def runs(self) -> Value:
         return self.before.compute("lt", self.loop.start, self.loop.stop)
@@ -112,7 +111,8 @@ class _Ends:
 
     def drain(self, sweep: Sweep, path: _Path) -> Sweep | None:
         """Gives the sweep that does the rest, or None if something that it needs is known only after the loop."""
-        build, hoister, blocks = self.before, self.hoister(path.aliases), self.multiply.distribution
+        build, blocks = self.before, self.multiply.distribution
+        hoister = Hoister(build, self.defined, self.hoister.visible, path.aliases)
         needs = free_values(sweep)
         if not hoister.reaches([*needs, *(condition for condition, _ in path.conditions)]):
             return None

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 
 from wavec.ir.builder import Builder
 from wavec.ir.core import Kernel, Op, Region, Value
-from wavec.ir.effects import global_accesses, may_change
-from wavec.ir.lowered import Allocate, AwaitCopies, Copy, Describe, Fold, Multiply, SchedulingBarrier, Stash, Sweep
-from wavec.ir.ops import Argument, Compute, Constant, For, Gather, Read, Workgroup
+from wavec.ir.effects import global_accesses, is_pure, may_change
+from wavec.ir.lowered import Allocate, AwaitCopies, Copy, Fold, Multiply, SchedulingBarrier, Stash, Sweep
+from wavec.ir.ops import For, Gather, Read
 from wavec.ir.traverse import clone, free_values, rename, rewrite, rewrite_kernel, walk
 from wavec.layout.facts import Reach
 from wavec.targets.model import Gpu
@@ -49,7 +49,7 @@ def _producers(sweep: Sweep, loop: For) -> set[Op] | None:
         if value in loop.body.arguments[1:]:
             return None
         if (op := defined.get(value)) is not None and op not in found:
-            if isinstance(op, Fold) or not isinstance(op, Sweep | Describe | Compute | Constant | Argument | Workgroup):
+            if isinstance(op, Fold) or not (isinstance(op, Sweep) or is_pure(op)):
                 return None
             found.add(op)
             pending += free_values(op)
