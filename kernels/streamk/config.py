@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
 from wavec.errors import ConfigError
-from wavec.runtime.config import HandOff, check_hand_off, check_waves
+from wavec.ir.schedule import Pipeline
+from wavec.runtime.config import HandOff, check_hand_off, check_pipeline, check_waves
 
 Schedule = Literal["streamk", "hybrid", "data-parallel"]
 SCHEDULES: tuple[Schedule, ...] = ("data-parallel", "hybrid", "streamk")
@@ -21,13 +22,15 @@ def _is_count(value: object, limit: int) -> bool:
 
 @dataclass(frozen=True)
 class GemmConfig:
-    """Whatever is left as None is chosen for the shape and the device. `waves` and `hand_off` matter only on a GPU."""
+    """Whatever is left as None is chosen for the shape and the device. `waves` and what follows matter only on a GPU."""
 
     tile: tuple[int, int, int] | None = None
     workgroups: int | None = None
     schedule: Schedule | None = None
     waves: int | tuple[int, int] | None = None
     hand_off: HandOff = field(default="write-through", kw_only=True)
+    pipeline: Pipeline | None = field(default=None, kw_only=True)
+    stages: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.tile is not None:
@@ -52,6 +55,7 @@ class GemmConfig:
             )
         check_waves(self.waves)
         check_hand_off(self.hand_off)
+        check_pipeline(self.pipeline, self.stages)
 
 
 class Choice(NamedTuple):

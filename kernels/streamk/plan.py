@@ -87,7 +87,13 @@ def _plan(problem: Problem, target: Target, units: int, config: GemmConfig, form
     accumulator = accumulator_of(problem.dtype)
     plan = Plan(
         streamk_kernel(problem.dtype, accumulator, problem.out_dtype, form.products, form.epilogue, piece is not None),
-        wv.Config(dict(zip((BM, BN, BK), tile, strict=True)), waves=config.waves, hand_off=config.hand_off),
+        wv.Config(
+            dict(zip((BM, BN, BK), tile, strict=True)),
+            waves=config.waves,
+            hand_off=config.hand_off,
+            pipeline=config.pipeline,
+            stages=config.stages,
+        ),
         tile,
         piece,
         schedule,

@@ -20,7 +20,7 @@ from wavec.targets.model import Target
 VERSION = 1
 _LOCK_SECONDS = 60
 _OPEN = GemmConfig()
-_OPTIONAL = ("waves", "hand_off")
+_OPTIONAL = ("waves", "hand_off", "pipeline", "stages")
 
 
 class Case(NamedTuple):
@@ -63,6 +63,8 @@ def _parse_entry(number: int, entry: Any) -> tuple[Case, Tuning]:
             schedule=entry["schedule"],
             waves=tuple(waves) if isinstance(waves, list) else waves,
             hand_off=entry.get("hand_off", _OPEN.hand_off),
+            pipeline=entry.get("pipeline"),
+            stages=entry.get("stages"),
         )
         return case, Tuning(config, float(entry["seconds"]))
     except KeyError as error:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from wavec.errors import ConfigError
 from wavec.ir.core import Kernel
 from wavec.ir.ops import Print
+from wavec.ir.schedule import LoopSchedule
 from wavec.ir.signature import Variant
 from wavec.ir.traverse import rewrite_kernel
 from wavec.ir.verifier import verify
@@ -15,11 +16,12 @@ from wavec.passes.address import describe_memories
 from wavec.passes.allocate import allocate, scratch_bytes
 from wavec.passes.barriers import place_barriers
 from wavec.passes.bufferize import bufferize
-from wavec.passes.distribute import Waves, default_waves, distribute, wave_count
+from wavec.passes.distribute import default_waves, distribute, wave_count
 from wavec.passes.flatten import flatten_memories
 from wavec.passes.folds import split_folds
 from wavec.passes.hand_off import write_through
 from wavec.passes.nest import nest
+from wavec.passes.options import GpuOptions
 from wavec.passes.peel import peel
 from wavec.passes.pipeline import pipeline
 from wavec.passes.simplify import fuse_accumulation, remove_dead_code, simplify
@@ -33,6 +35,7 @@ class Lowered:
     kernel: Kernel
     threads: int
     scratch_bytes: int
+    schedules: tuple[LoopSchedule, ...] = ()  # of the GPU loops that multiply
 
 
 def _schedule(kernel: Kernel, gpu: Gpu, threads: int, direct: bool) -> Kernel:
@@ -51,16 +54,15 @@ def lower(
     target: Target,
     variant: Variant,
     decisions: Mapping[str, Decision],
-    waves: Waves | None,
-    fenced: bool,
+    options: GpuOptions,
 ) -> Lowered:
     """Takes a specialized kernel down to what code generation emits op for op."""
     kernel = rewrite_kernel(kernel, lambda op: [] if isinstance(op, Print) else [op])
     kernel = fuse_accumulation(resolve_memories(kernel, variant, decisions))
     if isinstance(target, Gpu):
-        waves = waves or default_waves(kernel, target)
+        waves = options.waves or default_waves(kernel, target)
         threads = target.lanes * wave_count(waves)
-        if target.coherent_accesses and not fenced:
+        if target.coherent_accesses and not options.fenced:
             kernel = write_through(kernel)
     else:
         waves = threads = 1

@@ -4,6 +4,7 @@ The manifest is a stored format. Any change to what it holds or means, the order
 new FORMAT and a migration from the old one.
 """
 
+import dataclasses
 import importlib.metadata
 import json
 import os
@@ -16,6 +17,7 @@ from wavec.dtypes import as_dtype
 from wavec.errors import KernelError, LayoutError, Location
 from wavec.ir.abi import Abi
 from wavec.ir.core import Parameter
+from wavec.ir.schedule import LoopSchedule
 from wavec.ir.signature import BoundsCheck, Signature, Variant
 from wavec.layout.facts import ArgumentClass, Reach
 from wavec.layout.memory import Layout
@@ -100,7 +102,9 @@ def _check(data: Any) -> BoundsCheck:
     )
 
 
-def save_artifact(path: Path, signature: Signature, target: Target, program: Program) -> None:
+def save_artifact(
+    path: Path, signature: Signature, target: Target, program: Program, schedules: tuple[LoopSchedule, ...]
+) -> None:
     manifest = {
         "format": FORMAT,
         "iree": importlib.metadata.version("iree-base-runtime"),
@@ -123,6 +127,7 @@ def save_artifact(path: Path, signature: Signature, target: Target, program: Pro
         "threads": program.threads,
         "scratch_bytes": program.scratch_bytes,
         "notes": program.notes,
+        "schedules": list(map(dataclasses.asdict, schedules)),
     }
     files = {kind: program.file(kind) for kind in (("vmfb", "asm") if isinstance(target, Gpu) else ("vmfb",))}
     write_archive(path, {"manifest.json": json.dumps(manifest, indent=1).encode(), **files})
@@ -172,6 +177,7 @@ class SavedKernel:
             code.__getitem__,
             has_routines=manifest["format"] > 1,
         )
+        self._schedules = tuple(LoopSchedule(**each) for each in manifest.get("schedules", ()))
         self._launcher = Launcher(signature, _runnable(target), self._program_for)
 
     def _program_for(self, given: Variant) -> Program:
@@ -184,7 +190,7 @@ class SavedKernel:
 
     @property
     def report(self) -> Report:
-        return read_report(self._program, self._launcher.target)
+        return read_report(self._program, self._launcher.target, self._schedules)
 
     def __call__(self, *args: object, symbols: Mapping[Any, int] | None = None, **keywords: object) -> None:
         self._launcher.call(args, keywords, symbols)

@@ -15,6 +15,7 @@ from wavec.ir.signature import Variant
 from wavec.layout.decision import AccessReport
 from wavec.passes.address import decide_layouts, report_accesses
 from wavec.passes.lower import Lowered, lower
+from wavec.passes.options import GpuOptions
 from wavec.passes.specialize import fixed_values, signature_of, specialize
 from wavec.passes.widths import narrowed_loads
 from wavec.runtime.binding import check_fixed
@@ -38,6 +39,7 @@ def _warn(message: str) -> None:
 class Specialization:
     def __init__(self, traced: Kernel, target: Target, config: Config) -> None:
         self.target, self.config = target, config
+        self._options = GpuOptions(config.waves, config.hand_off == "fenced", config.pipeline, config.stages)
         self.kernel = specialize(traced, fixed_values(traced, dict(config.values), target))
         self.signature = signature_of(self.kernel)
         self.launcher = Launcher(self.signature, target, self.program)
@@ -50,8 +52,8 @@ class Specialization:
 
     def lower(self, variant: Variant) -> Lowered:
         if variant not in self._lowered:
-            decisions, fenced = decide_layouts(self.kernel, variant), self.config.hand_off == "fenced"
-            self._lowered[variant] = lower(self.kernel, self.target, variant, decisions, self.config.waves, fenced)
+            decisions = decide_layouts(self.kernel, variant)
+            self._lowered[variant] = lower(self.kernel, self.target, variant, decisions, self._options)
         return self._lowered[variant]
 
     def mlir(self, variant: Variant) -> str:
@@ -79,7 +81,7 @@ class Specialization:
         if self.target is INTERPRETER:
             return interpreted_program(self.kernel, self.signature, variant)
         abi, on_gpu = abi_of(self.signature, variant), isinstance(self.target, Gpu)
-        options = (self.config.waves, self.config.hand_off) if on_gpu else ()
+        options = self._options if on_gpu else ()
         description = f"{self.target.name} {options} {variant}\n{show_kernel(self.kernel)}"
 
         first = cached(description, lambda: self._compile(variant, listing))

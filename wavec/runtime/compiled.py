@@ -21,7 +21,7 @@ class CompiledKernel:
 
     def __init__(self, specialization: Specialization, variant: Variant) -> None:
         self._specialization, self._variant = specialization, variant
-        specialization.lower(variant)  # so that a config that does not fit is refused here
+        self._schedules = specialization.lower(variant).schedules  # a config that does not fit is refused here
 
     @property
     def _on_gpu(self) -> bool:
@@ -64,12 +64,12 @@ class CompiledKernel:
 
     @property
     def report(self) -> Report:
-        return read_report(self._program(listing=self._on_gpu), self._specialization.target)
+        return read_report(self._program(listing=self._on_gpu), self._specialization.target, self._schedules)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for `wavec.load`, which runs it without IREE's compiler."""
         program = self._program(listing=self._on_gpu)
-        save_artifact(Path(path), self._specialization.signature, self._specialization.target, program)
+        save_artifact(Path(path), self._specialization.signature, self._specialization.target, program, self._schedules)
 
     def __call__(self, *args: object, symbols: Mapping[Any, int] | None = None, **keywords: object) -> None:
         self._specialization.launcher.call(args, keywords, symbols)

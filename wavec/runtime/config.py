@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from wavec.errors import ConfigError
 from wavec.expressions import MAX_SYMBOL, Expression
+from wavec.ir.schedule import MAX_STAGES, PIPELINES, Pipeline
 
 HandOff = Literal["write-through", "fenced"]
 _MAX_WAVES = 16
@@ -44,16 +45,31 @@ def check_hand_off(hand_off: object) -> None:
         raise ConfigError(f"hand_off = {hand_off!r} is not valid", 'Use "write-through" or "fenced".')
 
 
+def check_pipeline(pipeline: object, stages: object) -> None:
+    if pipeline is not None and pipeline not in PIPELINES:
+        raise ConfigError(f"pipeline = {pipeline!r} is not valid", f"Use one of {', '.join(PIPELINES)}.")
+    if stages is not None and not (type(stages) is int and 1 <= stages <= MAX_STAGES):
+        raise ConfigError(f"stages = {stages!r} is not valid", f"Give an int from 1 to {MAX_STAGES}.")
+    if stages == 1 and pipeline not in (None, "simple"):
+        raise ConfigError(
+            f"the {pipeline} pipeline loads ahead, which takes more than stages = 1",
+            'Give 2 stages or more, or use pipeline = "simple".',
+        )
+
+
 @dataclass(frozen=True, init=False)
 class Config:
     """Symbols to compile in, such as tile sizes, and on a GPU the waves of a workgroup and the form of `arrive`.
 
-    `waves` is a count, or a pair that splits an accumulator's rows and columns.
+    `waves` is a count, or a pair that splits an accumulator's rows and columns. `pipeline` and `stages` override the
+    compiler's schedule for loops that multiply.
     """
 
     values: tuple[tuple[str, int], ...]
     waves: int | tuple[int, int] | None
     hand_off: HandOff
+    pipeline: Pipeline | None
+    stages: int | None
 
     def __init__(
         self,
@@ -61,9 +77,14 @@ class Config:
         *,
         waves: int | tuple[int, int] | None = None,
         hand_off: HandOff = "write-through",
+        pipeline: Pipeline | None = None,
+        stages: int | None = None,
     ) -> None:
         check_waves(waves)
         check_hand_off(hand_off)
+        check_pipeline(pipeline, stages)
         object.__setattr__(self, "values", tuple(sorted(symbol_values({} if values is None else values).items())))
         object.__setattr__(self, "waves", waves)
         object.__setattr__(self, "hand_off", hand_off)
+        object.__setattr__(self, "pipeline", pipeline)
+        object.__setattr__(self, "stages", stages)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import msgpack
 
+from wavec.ir.schedule import LoopSchedule
 from wavec.runtime.program import Program
 from wavec.targets.model import Gpu, Target
 
@@ -42,6 +43,7 @@ class Report:
     loop: Mapping[str, int] = field(default_factory=dict)  # instructions of the leanest MFMA loop, by class
     loop_lines: tuple[int, ...] = ()  # where those are in the assembly, from 1
     warnings: tuple[str, ...] = ()
+    schedules: tuple[LoopSchedule, ...] = ()  # of each loop that holds an mma
 
     def __str__(self) -> str:
         if not self.vector_registers:
@@ -53,7 +55,7 @@ class Report:
         ]
         if self.loop:
             lines.append("K loop: " + ", ".join(f"{count} {kind}" for kind, count in self.loop.items()))
-        return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])
+        return "\n".join([*lines, *map(str, self.schedules), *(f"warning: {warning}" for warning in self.warnings)])
 
 
 def _metadata(assembly: str) -> dict[str, int]:
@@ -76,7 +78,7 @@ def performance_warnings(program: Program, target: Gpu, spilled: int) -> tuple[s
     return (*([spill] if spilled else []), *program.notes)
 
 
-def read_report(program: Program, target: Target) -> Report:
+def read_report(program: Program, target: Target, schedules: tuple[LoopSchedule, ...] = ()) -> Report:
     if not isinstance(target, Gpu):
         return Report(target.name, program.scratch_bytes)
     from wavec.runtime.loops import leanest_loop  # networkx is slow to import
@@ -98,4 +100,5 @@ def read_report(program: Program, target: Target) -> Report:
         {kind: mix[kind] for kind in _CLASSES if mix[kind]},
         tuple(number for number, _ in loop),
         performance_warnings(program, target, counts["vgpr_spill"]),
+        schedules,
     )

@@ -1,0 +1,15 @@
+"""What a user chooses about the lowering for a GPU. The compiler picks whatever is None."""
+
+from dataclasses import dataclass
+
+from wavec.ir.schedule import Pipeline
+
+Waves = int | tuple[int, int]
+
+
+@dataclass(frozen=True)
+class GpuOptions:
+    waves: Waves | None = None
+    fenced: bool = False
+    pipeline: Pipeline | None = None
+    stages: int | None = None
