@@ -22,7 +22,7 @@ def _is_count(value: object, limit: int) -> bool:
 
 @dataclass(frozen=True)
 class GemmConfig:
-    """Whatever is left as None is chosen for the shape and the device. `waves` and what follows matter only on a GPU."""
+    """Whatever is left as None is chosen for the shape and the device. From `waves` on, all is for a GPU."""
 
     tile: tuple[int, int, int] | None = None
     workgroups: int | None = None
