@@ -5,8 +5,8 @@ import re
 from collections import deque
 from dataclasses import dataclass
 
-from wavec.runtime.loops import leanest_loop
 from wavec.simulator import Report
+from wavec.simulator.timing import loop_statements, resources
 
 _UNIT = 16 * 16 * 16  # multiply-adds of the MFMA by which work is measured
 _TRIPS = 4  # round the loop, so that loads which stay in flight for several iterations reach their waits
@@ -59,9 +59,7 @@ class KLoop:
 
 
 def k_loop(assembly: str) -> KLoop:
-    lines = assembly.splitlines()
-    instructions = {number: lines[number - 1].partition(";")[0].strip() for number, _ in leanest_loop(assembly)}
+    instructions = {statement.line: statement.text for statement in loop_statements(assembly)}
     if not instructions:
         raise ValueError("the assembly has no loop with an MFMA")
-    (spills,) = re.findall(r"\.vgpr_spill_count:\s+(\d+)", assembly)
-    return KLoop(instructions, int(spills))
+    return KLoop(instructions, resources(assembly).spilled_vector_registers)

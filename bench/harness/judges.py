@@ -1,5 +1,6 @@
 """The two ways to judge a shape's configs: by timing them, or by an estimate. Both verify a config first."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -55,7 +56,7 @@ class Timer:
             step(number / len(entries) / 2, f"checking {entry.label}")
             launch = self.subject.launcher(shape, entry.config)
             if (entry := self._verify(entry, launch, operands)).status == "ok":
-                sound.append((entry, launch))
+                sound.append((self._with_report(entry), launch))
                 continue
             yield entry
             if not operands.intact():
@@ -71,6 +72,13 @@ class Timer:
             except Exception as error:
                 yield failed(entry, error)
         yield from self._time(rivals, operands, step)
+
+    def _with_report(self, entry: Result) -> Result:
+        """A user's function may make several launches, or name no tile. It is timed all the same."""
+        if isinstance(self.target, Gpu):
+            with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore", category=PerformanceWarning):
+                return replace(entry, report=self.subject.inspect(entry.shape, entry.config, self.target)[1])
+        return entry
 
     @staticmethod
     def _verify(entry: Result, launch: Launch, operands: Operands) -> Result:
@@ -133,13 +141,13 @@ class Estimator:
     def _estimate(self, entry: Result) -> Result:
         problem, gpu = entry.shape.problem, self.gpu
         choice, report = self.subject.inspect(entry.shape, entry.config, gpu)
-        small = reduced(entry.shape, choice.tile)
+        entry, small = replace(entry, choice=choice, report=report), reduced(entry.shape, choice.tile)
         if mistake := self._mistake(small, self.subject.for_simulator(entry.config)):
-            return replace(entry, choice=choice, status="wrong", reason=f"simulated at {small.sizes}: {mistake}")
+            return replace(entry, status="wrong", reason=f"simulated at {small.sizes}: {mistake}")
         cost = gemm_cost(
             problem, gpu, gpu.compute_units, choice, reported_loop(report, choice.tile, problem.dtype, gpu)
         )
-        return replace(entry, choice=choice, estimated_seconds=cost.seconds, reason=" ".join(report.warnings))
+        return replace(entry, estimated_seconds=cost.seconds, reason=" ".join(report.warnings))
 
     def _mistake(self, shape: Shape, config: Any) -> str | None:
         from wavec.simulator import Fault  # its instruction tables are slow to build

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from wavec.bench.harness.shape import Shape
 from wavec.kernels.streamk.config import Choice
+from wavec.runtime.report import Report
 
 Status = Literal["ok", "wrong", "failed"]
 
@@ -28,6 +29,7 @@ class Result:
     same_as: str = ""  # the label of an earlier config that makes the very same launch, and whose figures these are
     samples: tuple[float, ...] = ()  # measured seconds a call, one for each round
     estimated_seconds: float | None = None
+    report: Report | None = None  # of the compiled kernel, for a GPU
 
     @property
     def seconds(self) -> float | None:

@@ -6,6 +6,8 @@ from wavec.bench.amdgpu import figures
 from wavec.bench.k_loop import k_loop
 from wavec.bench.rivals import Case, run_iree, run_triton, run_wavec
 
+from ..simulator import handwritten
+
 MFMA = "v_mfma_f32_16x16x16_f16 v[0:3], v[4:5], v[6:7], v[0:3]"
 DOUBLE = "v_mfma_f32_32x32x8_f16 v[0:15], v[4:5], v[6:7], v[0:15]"
 LOAD = "buffer_load_dwordx4 v[8:11], v1, s[0:3], 0 offen"
@@ -15,7 +17,8 @@ def kernel(*loops):
     lines = ["s_mov_b32 s0, 0"]
     for number, body in enumerate(loops):
         lines += [f".LBB0_{number}: ; a comment", *body, f"s_cbranch_scc1 .LBB0_{number}"]
-    return "\n".join([*lines, "s_endpgm", "    .sgpr_spill_count: 9", "    .vgpr_spill_count: 3"])
+    counts = "    .sgpr_spill_count: 9\n    .vgpr_spill_count: 3\n.end_amdgpu_metadata"
+    return handwritten.kernel("\n".join(lines)).replace(".end_amdgpu_metadata", counts)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +38,7 @@ def test_overhead_and_cover(body, overhead, cover):
 
 def test_conflicts_count_only_the_loop():
     loop = k_loop(kernel(["ds_read_b64 v[4:5], v1", DOUBLE]))
-    cycles = {1: 1000, 3: 30, 4: 0, 5: 0}
+    cycles = {5: 1000, 7: 30, 8: 0, 9: 0}
     lines = {line: SimpleNamespace(executions=5, conflict_cycles=count) for line, count in cycles.items()}
     assert loop.conflicts(SimpleNamespace(lines=lines)) == 30 / (5 * 2)
     with pytest.raises(ValueError, match="never entered"):

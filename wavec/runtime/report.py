@@ -1,10 +1,11 @@
-"""What a compiled kernel uses, counted from its assembly."""
+"""What a compiled kernel uses, counted from its assembly, and what the timing model predicts of it."""
 
 import io
 import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import msgpack
 
@@ -12,7 +13,9 @@ from wavec.ir.schedule import LoopSchedule
 from wavec.runtime.program import Program
 from wavec.targets.model import Gpu, Target
 
-_MAX_WAVES_PER_SIMD, _REGISTER_GRANULE = 8, 8
+if TYPE_CHECKING:
+    from wavec.simulator.timing import Prediction
+
 _CLASSES = {
     "mfma": r"v_mfma",
     "global": r"(buffer|global|flat)_",
@@ -31,7 +34,7 @@ class PerformanceWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Report:
-    """Counts from the compiled code. None of it is a timing, and on a CPU only the first two fields apply."""
+    """Counts from the compiled code, and a prediction. None is a timing. On a CPU only the first two fields apply."""
 
     target: str
     scratch_bytes: int  # LDS of a workgroup, or scratch of a CPU thread
@@ -44,22 +47,44 @@ class Report:
     loop_lines: tuple[int, ...] = ()  # where those are in the assembly, from 1
     warnings: tuple[str, ...] = ()
     schedules: tuple[LoopSchedule, ...] = ()  # of each loop that holds an mma
+    spilled_scalar_registers: int = 0  # to lanes of vector registers, which costs far less than memory
+    prediction: "Prediction | None" = None  # for the leanest MFMA loop, if there is one
+
+    @property
+    def matrix_busy(self) -> float | None:
+        """The predicted share of the MFMA peak in that loop, from 0 to 1."""
+        return self.prediction.matrix_busy if self.prediction else None
+
+    @property
+    def turn_cycles(self) -> int | None:
+        """The predicted cycles in which every wave of a compute unit makes one turn of that loop."""
+        return self.prediction.turn_cycles if self.prediction else None
+
+    @property
+    def idle_cycles(self) -> Mapping[str, int]:
+        """The predicted cycles of a turn that a matrix pipe loses, by cause."""
+        return self.prediction.idle_cycles if self.prediction else {}
+
+    @property
+    def bytes_in_flight(self) -> int | None:
+        """The predicted bytes of loads that a compute unit has under way, on average."""
+        return self.prediction.bytes_in_flight if self.prediction else None
 
     def __str__(self) -> str:
         if not self.vector_registers:
             return f"{self.target}: {self.scratch_bytes} bytes of scratch a thread"
         lines = [
             f"{self.target}: {self.waves} waves, {self.vector_registers} vector and {self.scalar_registers} "
-            f"scalar registers, {self.spilled_registers} spilled, {self.scratch_bytes} bytes of LDS",
+            f"scalar registers, {self.spilled_registers} spilled to memory, {self.spilled_scalar_registers} scalar "
+            f"spills, {self.scratch_bytes} bytes of LDS",
             f"occupancy: {self.workgroups_per_unit} workgroup{'s' * (self.workgroups_per_unit != 1)} a compute unit",
         ]
         if self.loop:
             lines.append("K loop: " + ", ".join(f"{count} {kind}" for kind, count in self.loop.items()))
-        return "\n".join([*lines, *map(str, self.schedules), *(f"warning: {warning}" for warning in self.warnings)])
-
-
-def _metadata(assembly: str) -> dict[str, int]:
-    return {name: int(count) for name, count in re.findall(r"\.(\w+)_count:\s+(\d+)", assembly)}
+        lines += map(str, self.schedules)
+        if self.prediction:
+            lines.append(str(self.prediction))
+        return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])
 
 
 def count_spills(hsaco: bytes) -> int:
@@ -81,24 +106,23 @@ def performance_warnings(program: Program, target: Gpu, spilled: int) -> tuple[s
 def read_report(program: Program, target: Target, schedules: tuple[LoopSchedule, ...] = ()) -> Report:
     if not isinstance(target, Gpu):
         return Report(target.name, program.scratch_bytes)
-    from wavec.runtime.loops import leanest_loop  # networkx is slow to import
+    from wavec.simulator import timing  # the simulator's instruction tables are slow to build
 
     assembly = program.file("asm").decode()
-    counts, loop, waves = _metadata(assembly), leanest_loop(assembly), program.threads // target.lanes
-    granules = -(-counts["vgpr"] // _REGISTER_GRANULE)
-    per_simd = min(_MAX_WAVES_PER_SIMD, target.registers // _REGISTER_GRANULE // max(granules, 1))
-    occupancy = min(per_simd * target.simds // waves, target.scratch_bytes // max(program.scratch_bytes, 1))
-    mix = Counter(next(kind for kind, pattern in _CLASSES.items() if re.match(pattern, name)) for _, name in loop)
+    used, loop = timing.resources(assembly), timing.loop_statements(assembly)
+    mix = Counter(next(kind for kind, pattern in _CLASSES.items() if re.match(pattern, each.opcode)) for each in loop)
     return Report(
         target.name,
         program.scratch_bytes,
-        waves,
-        counts["vgpr"],
-        counts["sgpr"],
-        counts["vgpr_spill"],
-        occupancy,
+        used.waves,
+        used.vector_registers,
+        used.scalar_registers,
+        used.spilled_vector_registers,
+        used.workgroups_per_unit,
         {kind: mix[kind] for kind in _CLASSES if mix[kind]},
-        tuple(number for number, _ in loop),
-        performance_warnings(program, target, counts["vgpr_spill"]),
+        tuple(statement.line for statement in loop),
+        performance_warnings(program, target, used.spilled_vector_registers),
         schedules,
+        used.spilled_scalar_registers,
+        timing.predict(assembly),
     )

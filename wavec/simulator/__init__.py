@@ -43,7 +43,8 @@ def launch(
     dispatch = bind(program.kernel, (x, y, z), args, _integer("dynamic_lds", dynamic_lds, 0))
     # Overflow and NaN are ordinary results on a GPU, and inactive lanes compute on poison.
     with np.errstate(all="ignore"):
-        return summarize(program, run_grid(program, dispatch, _integer("seed", seed, 0), resident, progress))
+        runs = run_grid(program, dispatch, _integer("seed", seed, 0), resident, progress)
+        return summarize(asm, program, dispatch, args, runs)
 
 
 def _integer(name: str, value: object, least: int) -> int:

@@ -1,7 +1,9 @@
 """Global memory: the arguments' address space, with bounds, permissions and race checks."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,6 +17,7 @@ _WINDOW_BITS = 40
 _MOST_REGIONS = 255  # addresses have 48 bits, and window 0 catches null pointers
 # Just below a 4 GiB line, so that a lost carry into an address's upper half shows.
 _POINTER_IN_WINDOW = (1 << _WINDOW_BITS - 1) - 256
+CACHE_LINE = 128
 
 # Old values [n, bytes] and the lanes they belong to -> new values.
 Update = Callable[[Array, Array], Array]
@@ -67,6 +70,27 @@ class Region:
         return Violation(kind, detail, self.name, offset // self.item_bytes)
 
 
+@dataclass(frozen=True)
+class Traffic:
+    """What the accesses moved and touched, by line of the assembly."""
+
+    bytes: Counter[int] = field(default_factory=Counter)
+    cache_lines: Counter[int] = field(default_factory=Counter)
+
+    def count(self, access: Access, offsets: Array, width: int) -> None:
+        """`offsets` are from the start of a cache line."""
+        line = access.statement.line
+        self.bytes[line] += len(offsets) * width
+        self.cache_lines[line] += _cache_lines((offsets - (offsets.item(0) & -CACHE_LINE)).tobytes(), width)
+
+
+@lru_cache(maxsize=1024)
+def _cache_lines(offsets: bytes, width: int) -> int:
+    """A loop repeats a few patterns."""
+    starts = np.frombuffer(offsets, np.int64)
+    return len(np.union1d(starts // CACHE_LINE, (starts + width - 1) // CACHE_LINE))
+
+
 class Memory:
     def __init__(self, regions: Sequence[Region]) -> None:
         if len(regions) > _MOST_REGIONS:
@@ -74,6 +98,7 @@ class Memory:
         self._regions = {n + 1: (region, pointer_to(n) + region.lead) for n, region in enumerate(regions)}
         self._time = 0
         self.version = 0  # moves when memory that some wave polls may have changed
+        self.traffic = Traffic()
         _share_shadows(regions)
 
     def load(self, access: Access, addresses: Array, width: int) -> tuple[Array, Clock]:
@@ -167,6 +192,7 @@ class Memory:
             offset = int(offsets[(offsets < 0) | (offsets + width > size)].min())
             detail = f"{access.verb} of {width} bytes at byte {offset} of {region.name}, which has {size} bytes"
             raise region.violation(FaultKind.OUT_OF_BOUNDS, detail, offset if offset < 0 else max(offset, size))
+        self.traffic.count(access, offsets, width)  # a GPU's allocators start each array on a cache line
         yield region, slice(None), offsets
 
 

@@ -1,11 +1,18 @@
 """What a launch did, in counts."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from types import MappingProxyType
 
+import numpy as np
+
+from .arguments import Argument, Dispatch
 from .program import Block, Program
+from .timing import Prediction
+from .timing.kernels import Launch, predict_launch
+from .timing.probe import Accesses
 from .workgroup import WorkgroupRun
 
 
@@ -27,13 +34,24 @@ class WorkgroupCount:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Counts of one launch. They are not timings."""
+    """Counts of one launch, and a prediction from its addresses. They are not timings."""
 
     kernel: str
     target: str
     lines: Mapping[int, InstructionCount]  # by line of the assembly, from 1; only those that ran
     access_widths: Mapping[str, Mapping[int, int]]  # "load", "store", "atomic" -> bytes a lane -> lane accesses
     workgroups: tuple[WorkgroupCount, ...]  # x fastest
+    launch: Launch | None = field(default=None, compare=False)
+
+    @cached_property
+    def prediction(self) -> Prediction | None:
+        """For the K loop, if the kernel has one. It is worked out when first asked for."""
+        return predict_launch(self.launch) if self.launch else None
+
+    @property
+    def matrix_busy(self) -> float | None:
+        """The predicted share of the MFMA peak in the K loop."""
+        return self.prediction.matrix_busy if self.prediction else None
 
     @property
     def instructions(self) -> Mapping[str, int]:
@@ -69,14 +87,17 @@ class Report:
             number, worst = max(self.lines.items(), key=lambda item: item[1].conflict_cycles)
             rows["  most"] = f"{worst.conflict_cycles:,} at line {number}: {worst.text}"
         rows["workgroups"] = f"{len(self.workgroups):,}"
-        for label, field in (("instructions", "instructions"), ("MFMAs", "mfmas"), ("global bytes", "global_bytes")):
-            if counts := [getattr(workgroup, field) for workgroup in self.workgroups]:
+        for label, name in (("instructions", "instructions"), ("MFMAs", "mfmas"), ("global bytes", "global_bytes")):
+            if counts := [getattr(workgroup, name) for workgroup in self.workgroups]:
                 rows[f"  {label} each"] = f"{min(counts):,} to {max(counts):,}, mean {sum(counts) / len(counts):,.0f}"
         title = f"{self.kernel} on simulated {self.target} (counts, not timings)"
-        return "\n".join([title, *(f"  {label:<22}{value}" for label, value in rows.items())])
+        lines = [title, *(f"  {label:<22}{value}" for label, value in rows.items())]
+        return "\n".join([*lines, str(self.prediction)] if self.prediction else lines)
 
 
-def summarize(program: Program, runs: Iterable[WorkgroupRun]) -> Report:
+def summarize(
+    asm: str, program: Program, dispatch: Dispatch, args: Sequence[Argument], runs: Iterable[WorkgroupRun]
+) -> Report:
     executions: Counter[Block] = Counter()
     conflicts: Counter[int] = Counter()
     traffic: Counter[tuple[str, int]] = Counter()
@@ -100,4 +121,12 @@ def summarize(program: Program, runs: Iterable[WorkgroupRun]) -> Report:
     }
     ordered = tuple(workgroups[number] for number in sorted(workgroups))
     kernel = program.kernel
-    return Report(kernel.metadata.name, kernel.chip.name, MappingProxyType(lines), MappingProxyType(widths), ordered)
+    launch = Launch(
+        asm,
+        dispatch.lds_bytes - kernel.metadata.lds_bytes,
+        dispatch.grid,
+        tuple(argument for argument in args if isinstance(argument, np.generic)),
+        Accesses({number: line.executions for number, line in lines.items()}, conflicts, dispatch.memory.traffic),
+    )
+    name, target = kernel.metadata.name, kernel.chip.name
+    return Report(name, target, MappingProxyType(lines), MappingProxyType(widths), ordered, launch)

@@ -1,0 +1,47 @@
+"""What a kernel takes of a compute unit, and so how many of its workgroups fit on one."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from ..assembly import Kernel, parse
+from ..chips import LANES
+from .hardware import SIMDS
+
+WAVES_PER_SIMD = 8
+_REGISTERS, _REGISTER_GRANULE = 512, 8  # of a lane, which a SIMD's waves share
+
+
+@dataclass(frozen=True)
+class Resources:
+    waves: int
+    vector_registers: int  # accumulation registers included
+    scalar_registers: int
+    spilled_vector_registers: int
+    spilled_scalar_registers: int
+    lds_bytes: int
+    workgroups_per_unit: int
+
+
+@lru_cache(maxsize=8)
+def kernel_of(asm: str) -> Kernel:
+    return parse(asm)
+
+
+def resources(asm: str, dynamic_lds: int = 0) -> Resources:
+    kernel = kernel_of(asm)
+    counts = {name: int(count) for name, count in re.findall(r"\.(\w+)_count:\s+(\d+)", asm)}
+    waves = -(-math.prod(kernel.metadata.workgroup_size) // LANES)
+    registers, lds = counts.get("vgpr", kernel.vgprs + kernel.agprs), kernel.metadata.lds_bytes + dynamic_lds
+    granules = max(1, -(-registers // _REGISTER_GRANULE))
+    by_registers = min(WAVES_PER_SIMD, _REGISTERS // _REGISTER_GRANULE // granules) * SIMDS // waves
+    return Resources(
+        waves,
+        registers,
+        counts.get("sgpr", 0),
+        counts.get("vgpr_spill", 0),
+        counts.get("sgpr_spill", 0),
+        lds,
+        max(1, min(by_registers, kernel.chip.lds_bytes // max(lds, 1))),
+    )
