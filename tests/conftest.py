@@ -10,7 +10,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import wavec as wv
+from tests.assembler import checked_listing_of
 from wavec import testing
+from wavec.runtime import build
 from wavec.runtime.hip import find_gpu, hip_device
 
 GPUS = ("gfx90a", "gfx942", "gfx950")
@@ -40,6 +42,14 @@ def pytest_configure(config):
         folder = tempfile.mkdtemp(prefix="wavec-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     os.environ["WAVEC_CACHE_DIR"] = os.path.abspath(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _check_every_listing():
+    """Whatever GPU assembly a test reads or simulates must assemble to the code object that a GPU would load."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(build, "listing_of", checked_listing_of)
+        yield
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,10 @@ from iree.turbine import aot
 import wavec as wv
 from tests.pytorch.support import ends, integers, reals
 from tests.pytorch.test_register import ADD_PAIRS, TOTAL
+from wavec.hsaco import listing_of
 from wavec.kernels.streamk import GemmConfig, addmm, grouped_matmul, matmul, replace_linears, scaled_matmul
 from wavec.pytorch import embed_kernels
+from wavec.runtime.build import Specialization
 
 F32 = {"dtype": torch.float32}
 SPLIT = GemmConfig(tile=(16, 16, 16), workgroups=7, schedule="streamk")
@@ -71,14 +73,18 @@ def test_the_rest_of_the_family_and_a_users_op():
     torch.testing.assert_close(tuple(torch.tensor(each.to_host()) for each in results), Others()(*args), rtol=0, atol=0)
 
 
-def test_it_compiles_for_gfx942(tmp_path):
-    exported = embed_kernels(export_network(Network()), "gfx942")
-    exported.session.set_flags(f"--iree-hal-dump-executable-intermediates-to={tmp_path}")
-    exported.compile(tmp_path / "model.vmfb")
-    ours = [path.read_text() for path in tmp_path.glob("*.rocmasm") if "wavec_streamk" in path.read_text()]
-    assert ours
-    assert all("gfx942" in text and "v_mfma" in text for text in ours)
-    assert b"wavec_streamk_1" in (tmp_path / "model.vmfb").read_bytes()
+def test_it_compiles_for_gfx942_with_the_code_objects_that_are_simulated(tmp_path, monkeypatch):
+    compiled, build = set(), Specialization.program
+
+    def spy(*args):
+        compiled.add((program := build(*args)).file("hsaco"))
+        return program
+
+    monkeypatch.setattr(Specialization, "program", spy)
+    embed_kernels(export_network(Network()), "gfx942").compile(tmp_path / "model.vmfb")
+    assert len(compiled) > 1
+    assert all(image in (tmp_path / "model.vmfb").read_bytes() for image in compiled)
+    assert all("gfx942" in text and "v_mfma" in text for text in map(listing_of, compiled))
 
 
 def test_a_refusal_leaves_the_module_as_it_was():

@@ -87,15 +87,6 @@ def test_a_narrowed_load_warns_once_and_names_its_cause():
     assert (c == 32).all()
 
 
-def test_the_assembly_is_that_of_the_code_object_whichever_is_asked_for_first(tmp_path, monkeypatch):
-    outputs = []
-    for order in (("hsaco", "asm"), ("asm", "hsaco")):
-        monkeypatch.setenv("WAVEC_CACHE_DIR", str(tmp_path / order[0]))
-        compiled = product().compile("gfx942", SMALL)
-        outputs.append({kind: getattr(compiled, kind) for kind in order})
-    assert outputs[0] == outputs[1]
-
-
 @pytest.mark.parametrize("tile", [(128, 128, 64), (256, 256, 64)])
 def test_the_fix_up_keeps_several_loads_in_flight(tile):
     compiled = compile_gemm(Problem(4096, 4096, 4096, wv.f16, wv.f32), "nt", "gfx942", 304, GemmConfig(tile))

@@ -5,12 +5,12 @@ nothing to do here. So the function goes through only the passes that lower it, 
 """
 
 import ctypes
-from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.api.ctypes_dl import _dylib
 
+from wavec.hsaco import read_code_object
 from wavec.targets.model import Gpu
 
 _LOWERING = """hal.executable(hal.executable.variant(
@@ -22,6 +22,9 @@ _LOWERING = """hal.executable(hal.executable.variant(
         llvm.func(iree-rocdl-annotate-kernel-for-translation)),
     iree-codegen-propagate-dispatch-config))"""
 _FORMAT = '"rocm", "rocm-hsaco-fb"'
+# A function's features replace those of IREE's target, so the first repeats IREE's choice. The second has LLVM record
+# each instruction that it encodes. IREE's own listing comes from a second run of LLVM, which may schedule otherwise.
+_FEATURES = "-fma-mix-insts,+dumpcode"
 
 
 def _target(gpu: Gpu) -> str:
@@ -41,9 +44,18 @@ def _source_parts(module: Any) -> tuple[Any, Any, Any]:
     return source, export, inner
 
 
+def _add_features(function: Any) -> None:
+    given = function.attributes["llvm_func_attrs"] if "llvm_func_attrs" in function.attributes else ()  # noqa: SIM401
+    attributes = {each.name: each.attr for each in given}
+    own = attributes.get("target-features")
+    attributes["target-features"] = ir.StringAttr.get(_FEATURES if own is None else f"{_FEATURES},{own.value}")
+    function.attributes["llvm_func_attrs"] = ir.DictAttr.get(attributes)
+
+
 def as_variant(module: Any, gpu: Gpu) -> Any:
     """Moves an executable source into the form that IREE gives it once it has chosen a target."""
     source, export, inner = _source_parts(module)
+    _add_features(inner.regions[0].blocks[0].operations[0])
     result = ir.Module.parse(
         f"""util.global private @device = #hal.device.target<"hip", [{_target(gpu)}]> : !hal.device
         hal.executable public @{source.attributes["sym_name"].value} {{
@@ -65,12 +77,14 @@ def serialize(invocation: Any) -> bool:
     return bool(invocation.execute_text_pass_pipeline("".join(_LOWERING.split())) and invocation.execute())
 
 
-def use_code_object(module: Any, path: Path, gpu: Gpu, threads: int) -> None:
+def use_code_object(module: Any, hsaco: bytes, gpu: Gpu, threads: int) -> None:
     """Replaces the function by its compiled code, so that a GPU runs exactly what the simulator checked."""
     source, export, inner = _source_parts(module)
     inner.erase()
-    file = f"#hal.executable.object<{{path = {ir.StringAttr.get(str(path))}}}>"
+    data = f'dense<"0x{hsaco.hex()}"> : vector<{len(hsaco)}xi8>'
+    file = f'#hal.executable.object<{{path = "kernel.co", data = {data}}}>'
     objects = f"#hal.executable.objects<{{#hal.executable.target<{_FORMAT}> = [{file}]}}>"
     source.attributes["objects"] = ir.Attribute.parse(objects)
+    export.attributes["sym_name"] = ir.StringAttr.get(read_code_object(hsaco).kernel[".name"])
     export.attributes["workgroup_size"] = ir.Attribute.parse(f"[{threads} : index, 1 : index, 1 : index]")
     export.attributes["subgroup_size"] = ir.Attribute.parse(f"{gpu.lanes} : index")

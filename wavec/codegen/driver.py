@@ -65,14 +65,14 @@ def _to_bytecode(invocation: Any) -> bytes | None:
 
 
 def _compile(
-    lowered: Lowered, target: Target, build: Callable[[Path], Any], run: Callable[[Any], Any], listing: bool = False
+    lowered: Lowered, target: Target, build: Callable[[], Any], run: Callable[[Any], Any], listing: bool = False
 ) -> tuple[Any, dict[str, bytes]]:
     """What `run` gives for the module, which is false if it failed, and the code that IREE wrote on the way."""
     with tempfile.TemporaryDirectory(prefix="wavec-") as folder:
         dumped = ("binaries", "intermediates") if listing else ("binaries",)
         dumps = [f"--iree-hal-dump-executable-{kind}-to={folder}" for kind in dumped]
         with _session(*target_flags(target), *dumps) as (session, messages):
-            module = build(Path(folder))
+            module = build()
             module.operation.verify()
             with session.invocation() as invocation:
                 invocation.import_module(module.operation)
@@ -80,33 +80,27 @@ def _compile(
                     raise CompilerError(
                         f"IREE could not compile `{lowered.kernel.name}` for {target.name}: {'; '.join(messages[:3])}"
                     )
-        kinds = {".rocmasm": "asm", ".s": "asm", ".hsaco": "hsaco"}
+        kinds = {".s": "asm", ".hsaco": "hsaco"}
         return result, {
             kinds[path.suffix]: path.read_bytes() for path in Path(folder).iterdir() if path.suffix in kinds
         }
 
 
 def compile_kernel(lowered: Lowered, target: Target, abi: Abi, listing: bool) -> dict[str, bytes]:
-    """For a GPU `hsaco` or for a CPU `vmfb`. A listing adds `asm`, for which IREE runs LLVM's back end again."""
+    """For a GPU `hsaco`. For a CPU `vmfb`, and with a listing `asm`, for which IREE runs LLVM's back end again."""
     if isinstance(target, Gpu):
         return _compile(
-            lowered,
-            target,
-            lambda _: as_variant(build_module(lowered, target, abi, with_host=False), target),
-            serialize,
-            listing,
+            lowered, target, lambda: as_variant(build_module(lowered, target, abi, with_host=False), target), serialize
         )[1]
-    vmfb, files = _compile(lowered, target, lambda _: build_module(lowered, target, abi), _to_bytecode, listing)
+    vmfb, files = _compile(lowered, target, lambda: build_module(lowered, target, abi), _to_bytecode, listing)
     return {**files, "vmfb": vmfb}
 
 
 def compile_host(lowered: Lowered, gpu: Gpu, abi: Abi, hsaco: bytes) -> bytes:
     """The vmfb that dispatches a code object."""
 
-    def build(folder: Path) -> Any:
-        module, path = build_module(lowered, gpu, abi), folder / "kernel.co"
-        path.write_bytes(hsaco)
-        use_code_object(module, path, gpu, lowered.threads)
+    def build() -> Any:
+        use_code_object(module := build_module(lowered, gpu, abi), hsaco, gpu, lowered.threads)
         return module
 
     vmfb: bytes = _compile(lowered, gpu, build, _to_bytecode)[0]

@@ -6,6 +6,7 @@ from typing import Any
 
 from iree.compiler import ir
 
+from wavec.codegen.code_object import use_code_object
 from wavec.codegen.module import build_module, symbol_of
 from wavec.dtypes import DType
 from wavec.ir.abi import CPU_COUNTER_BYTES, abi_of
@@ -117,7 +118,11 @@ class Embedder:
             symbol = f"{symbol_of(specialization.signature.name)}_{len(self._executables)}"
             abi = abi_of(specialization.signature, variant)
             module = build_module(specialization.lower(variant), self._target, abi, with_host=False, embedded_as=symbol)
-            self._executables[specialization, variant] = symbol, module
+            entry = symbol
+            if isinstance(self._target, Gpu):
+                program, entry = specialization.program(variant), symbol_of(specialization.signature.name)
+                use_code_object(module, program.file("hsaco"), self._target, program.threads)
+            self._executables[specialization, variant] = f"@{symbol}::@{entry}", module
         return self._executables[specialization, variant][0]
 
     def _dispatch(
@@ -150,7 +155,7 @@ class Embedder:
         empty = all(0 in array.shape for array, writes in zip(arrays, abi.written, strict=True) if writes)
         if count != 0 and not empty:
             words = [body.word(values[name], 32 * word) for name, size in abi.words for word in range(size)]
-            symbol, groups = self._executable(specialization, variant), body.index(count)
+            entry, groups = self._executable(specialization, variant), body.index(count)
             operands = ", ".join([*words, *results])
             types = ", ".join([*["i32"] * len(words), *(kind + extents for _, kind, extents in bindings)])
             tied = ", ".join(bindings[place][0] + bindings[place][2] for place in written)
@@ -158,7 +163,7 @@ class Embedder:
                 results[place] = f"%written{place}"
             body.lines.append(
                 f"{', '.join(results[place] for place in written)} = "
-                f"flow.dispatch @{symbol}::@{symbol}[{groups}]({operands}) : ({types}) -> ({tied})"
+                f"flow.dispatch {entry}[{groups}]({operands}) : ({types}) -> ({tied})"
             )
         return {
             array.owner.result: (results[place], bindings[place][1])

@@ -8,6 +8,7 @@ import traceback
 import warnings
 from collections.abc import Mapping
 
+from wavec.hsaco import listing_of
 from wavec.ir.abi import abi_of
 from wavec.ir.core import Kernel
 from wavec.ir.printer import show_kernel
@@ -25,7 +26,6 @@ from wavec.runtime.interpreted import INTERPRETER, interpreted_program
 from wavec.runtime.launcher import Launcher
 from wavec.runtime.program import Program
 from wavec.runtime.report import PerformanceWarning, count_spills, performance_warnings
-from wavec.runtime.simulated import SIMULATION
 from wavec.targets.model import Gpu, Target
 
 
@@ -88,11 +88,13 @@ class Specialization:
 
         @functools.cache
         def listed() -> dict[str, bytes]:
+            if on_gpu:
+                return {"asm": listing_of(first["hsaco"]).encode()}
             return cached(f"listed {description}", lambda: self._compile(variant, listing=True))
 
         @functools.cache
         def host() -> dict[str, bytes]:
-            """The host's part takes as long to compile as a GPU kernel, and only a real GPU needs it."""
+            """The host's part takes as long to compile as a GPU kernel, and no launch needs it."""
             return cached(f"host {description}", lambda: self._compile_host(variant, first["hsaco"]))
 
         facts = json.loads(first["facts"])
@@ -110,7 +112,7 @@ class Specialization:
         return program
 
     def program(self, variant: Variant, listing: bool = False) -> Program:
-        """`listing` says that the assembly will be wanted. Getting it later takes a second compilation."""
+        """`listing` says that a CPU's assembly will be wanted. Getting it later takes a second compilation."""
         if variant not in self._programs:
-            self._programs[variant] = self._build(variant, listing or SIMULATION.get() is not None)
+            self._programs[variant] = self._build(variant, listing)
         return self._programs[variant]

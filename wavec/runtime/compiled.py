@@ -64,11 +64,11 @@ class CompiledKernel:
 
     @property
     def report(self) -> Report:
-        return read_report(self._program(listing=self._on_gpu), self._specialization.target, self._schedules)
+        return read_report(self._program(), self._specialization.target, self._schedules)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for `wavec.load`, which runs it without IREE's compiler."""
-        program = self._program(listing=self._on_gpu)
+        program = self._program()
         save_artifact(Path(path), self._specialization.signature, self._specialization.target, program, self._schedules)
 
     def __call__(self, *args: object, symbols: Mapping[Any, int] | None = None, **keywords: object) -> None:
