@@ -58,7 +58,7 @@ def test_a_saved_kernel_runs_without_the_compiler(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["kernel.wavec"]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_gpu_kernel_still_runs(version):
     with wv.simulate("gfx942"):
         check_scaling(wv.load(STORED / f"scale-gfx942-format-{version}.wavec"), (21, 44))
@@ -66,7 +66,7 @@ def test_a_stored_gpu_kernel_still_runs(version):
 
 @pytest.mark.skipif(host().name == "neon", reason="it holds x86 code")
 @pytest.mark.parametrize("threads", ["1", "3"])
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_cpu_kernel_still_runs(version, threads, monkeypatch):
     monkeypatch.setenv("WAVEC_NUM_THREADS", threads)
     check_scaling(wv.load(STORED / f"scale-avx2-format-{version}.wavec"), (21, 43))
@@ -136,12 +136,14 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest, files: manifest.update(format=3, parameters=None), "has format 3.*Upgrade wavec"),
+        (lambda manifest, files: manifest.update(format=4, parameters=None), "has format 4.*Upgrade wavec"),
         (lambda manifest, files: manifest.update(format="one"), "damaged"),
         (lambda manifest, files: manifest.pop("grid"), "damaged: it has no 'grid'"),
         (lambda manifest, files: manifest.update(grid=[["pow", 1, 2]]), "damaged: unknown operator"),
         (lambda manifest, files: manifest.update(target="z80"), "unknown target"),
         (lambda manifest, files: files.pop("vmfb"), "damaged: it has no 'vmfb'"),
+        (lambda manifest, files: files.update(vmfb=b"none"), "damaged: it holds no AMDGPU code object"),
+        (lambda manifest, files: manifest.update(format=3), "damaged: it has no 'hsaco'"),
     ],
 )
 def test_a_newer_or_incomplete_file_is_refused(tmp_path, change, message):

@@ -1,20 +1,22 @@
-"""Saved kernels: a zip file of the compiled code and a JSON manifest, which runs with IREE's runtime alone.
+"""Saved kernels: a zip file of the compiled code and a JSON manifest, which runs with no compiler.
 
 The manifest is a stored format. Any change to what it holds or means, the order of launch values included, needs a
 new FORMAT and a migration from the old one.
 """
 
 import dataclasses
+import functools
 import importlib.metadata
 import json
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from wavec.dtypes import as_dtype
 from wavec.errors import KernelError, LayoutError, Location
+from wavec.hsaco import find_code_object, listing_of, read_code_object
 from wavec.ir.abi import Abi
 from wavec.ir.core import Parameter
 from wavec.ir.schedule import LoopSchedule
@@ -31,7 +33,7 @@ from wavec.targets.lookup import find_target
 from wavec.targets.model import Gpu, Target
 from wavec.terms import OPERATORS, Apply, Term
 
-FORMAT = 2
+FORMAT = 3
 
 
 def _dump(term: Term) -> Any:
@@ -129,8 +131,17 @@ def save_artifact(
         "notes": program.notes,
         "schedules": list(map(dataclasses.asdict, schedules)),
     }
-    files = {kind: program.file(kind) for kind in (("vmfb", "asm") if isinstance(target, Gpu) else ("vmfb",))}
-    write_archive(path, {"manifest.json": json.dumps(manifest, indent=1).encode(), **files})
+    kind = "hsaco" if isinstance(target, Gpu) else "vmfb"
+    write_archive(path, {"manifest.json": json.dumps(manifest, indent=1).encode(), kind: program.file(kind)})
+
+
+def _code(version: int, target: Target, files: Mapping[str, bytes]) -> Callable[[str], bytes]:
+    """A program's files. Before format 3, a GPU kernel was a vmfb round its code object, and a separate listing."""
+    if not isinstance(target, Gpu):
+        return {"vmfb": files["vmfb"]}.__getitem__
+    code = {"hsaco": files["hsaco"]} if version > 2 else {"hsaco": find_code_object(files["vmfb"]), "asm": files["asm"]}
+    read_code_object(code["hsaco"])  # so that a damaged one never reaches a driver
+    return functools.cache(lambda kind: code.get(kind) or listing_of(code["hsaco"]).encode())
 
 
 def _runnable(target: Target) -> Target:
@@ -167,17 +178,17 @@ class SavedKernel:
             tuple(manifest["written_storages"]),
         )
         target = find_target(manifest["target"])
-        code = {kind: files[kind] for kind in (("vmfb", "asm") if isinstance(target, Gpu) else ("vmfb",))}
         self._program = Program(
             variant,
             abi,
             manifest["threads"],
             manifest["scratch_bytes"],
             tuple(manifest["notes"]),
-            code.__getitem__,
+            _code(manifest["format"], target, files),
             has_routines=manifest["format"] > 1,
         )
-        self._schedules = tuple(LoopSchedule(**each) for each in manifest.get("schedules", ()))
+        schedules = manifest["schedules"] if manifest["format"] > 2 else ()
+        self._schedules = tuple(LoopSchedule(**each) for each in schedules)
         self._launcher = Launcher(signature, _runnable(target), self._program_for)
 
     def _program_for(self, given: Variant) -> Program:
