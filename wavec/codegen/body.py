@@ -1,5 +1,6 @@
 """Emits the ops of a lowered kernel, one by one."""
 
+import operator
 from collections.abc import Mapping, Sequence
 
 from wavec.codegen import vectors
@@ -10,31 +11,49 @@ from wavec.codegen.copies import emit_await, emit_copy
 from wavec.codegen.fma import emit_fmas
 from wavec.codegen.fold import emit_fold
 from wavec.codegen.indexed import gather, scatter
-from wavec.codegen.mfma import emit_mfmas
+from wavec.codegen.interleave import emit_interleave
+from wavec.codegen.mfma import emit_mfmas, emit_read_operand
 from wavec.codegen.mlir import Ssa
 from wavec.codegen.sweep import emit_sweep
-from wavec.codegen.synchronize import emit_arrive, emit_atomic, emit_barrier, emit_scheduling_barrier
-from wavec.codegen.window import open_window
+from wavec.codegen.synchronize import (
+    emit_arrive,
+    emit_atomic,
+    emit_barrier,
+    emit_priority,
+    emit_scheduling_barrier,
+    emit_stagger,
+)
+from wavec.codegen.window import PointerWindow, open_window
 from wavec.errors import CompilerError
 from wavec.ir.core import Op, Region, Value
 from wavec.ir.lowered import (
     Address,
     Allocate,
+    Assemble,
     AwaitCopies,
     Barrier,
     Copy,
     Describe,
     Fold,
+    Interleave,
     Multiply,
+    Priority,
+    ReadOperand,
     Remaining,
     SchedulingBarrier,
+    Stagger,
+    Subtile,
     Sweep,
 )
 from wavec.ir.ops import Argument, Arrive, Atomic, Compute, Constant, For, Gather, If, Read, Scatter, Workgroup, Write
 from wavec.ir.signature import offset_name
 from wavec.ir.traverse import walk
-from wavec.layout.distribution import Distribution
+from wavec.layout.distribution import Distribution, Point
 from wavec.targets.model import Gpu
+
+
+def _moved(point: Point, origin: Point) -> Point:
+    return tuple(map(operator.add, point, origin))
 
 
 class BodyEmitter:
@@ -43,7 +62,9 @@ class BodyEmitter:
     def __init__(self, context: Context, launch: Mapping[str, Ssa], workgroup: Sequence[Ssa]) -> None:
         self.context, self.launch, self.workgroup = context, launch, workgroup
 
-    def region(self, region: Region, arguments: Sequence[Ssa] = (), refresh: bool = True) -> list[Ssa]:
+    def region(
+        self, region: Region, arguments: Sequence[Ssa] = (), refresh: bool = True, brief: bool = False
+    ) -> list[Ssa]:
         context, outer_thread = self.context, self.context.thread
         context.bind(region.arguments, arguments)
         if refresh:
@@ -51,6 +72,8 @@ class BodyEmitter:
         for op in region.ops:
             if (value := self.op(op)) is not None:
                 context.scalars[op.result] = value
+            if brief and isinstance(op, Multiply):
+                context.refresh_thread()
         context.thread = outer_thread
         return context.flatten(region.yields)
 
@@ -62,7 +85,7 @@ class BodyEmitter:
         mlir, start, initial = context.mlir, context.scalars[op.start], context.flatten(op.initial)
 
         def turn(count: Ssa, carried: list[Ssa]) -> list[Ssa]:
-            return self.region(op.body, [count, *carried], refresh=outer)
+            return self.region(op.body, [count, *carried], outer or bool(op.brief), bool(op.brief))
 
         def conditional_turn(state: list[Ssa]) -> tuple[Ssa, list[Ssa]]:
             carried = turn(state[0], state[1:])
@@ -114,7 +137,7 @@ class BodyEmitter:
                 values = [context.scalars[value] for value in op.operands]
                 return compute(mlir, op, values, context.constants.get(op.operands[-1]), not context.on_gpu)
             case Remaining():
-                return mlir.resize(open_window(context, op.access).remaining(op.dim), register_type(op.result.dtype))
+                return mlir.resize(PointerWindow(context, op.access).remaining(op.dim), register_type(op.result.dtype))
             case Read():
                 piece = open_window(context, op.access).load({}, {}, 1, whole=False)
                 return from_storage(mlir, context.uniform(vectors.element(mlir, piece)), op.result.dtype)
@@ -144,11 +167,26 @@ class BodyEmitter:
             case Copy():
                 emit_copy(context, op)
             case AwaitCopies():
-                emit_await(context)
+                emit_await(context, op.later)
             case Barrier():
                 emit_barrier(context, op.memory)
             case SchedulingBarrier():
                 emit_scheduling_barrier(context)
+            case Interleave():
+                emit_interleave(context)
+            case Priority():
+                emit_priority(context, op.level)
+            case Stagger():
+                emit_stagger(context, op.start)
+            case ReadOperand():
+                emit_read_operand(context, op)
+            case Subtile():
+                fragments, points = context.tiles[op.tile], op.result.distribution.fragments()
+                context.tiles[op.result] = {point: fragments[_moved(point, op.origin)] for point in points}
+            case Assemble():
+                parts = zip(op.parts, op.origins, strict=True)
+                moved = {_moved(at, origin): each for part, origin in parts for at, each in context.tiles[part].items()}
+                context.tiles[op.result] = dict(sorted(moved.items()))
             case For():
                 self.loop(op)
             case If():

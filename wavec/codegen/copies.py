@@ -20,8 +20,8 @@ def emit_copy(context: Context, op: Copy) -> None:
         mlir.intrinsic(
             "llvm.amdgcn.raw.ptr.buffer.load.async.lds", window.descriptor, *destination, *offsets, window.cache_bits
         )
+    mlir.effect("rocdl.asyncmark")
 
 
-def emit_await(context: Context) -> None:
-    context.mlir.effect("rocdl.asyncmark")
-    context.mlir.effect("rocdl.wait.asyncmark", count="0 : i16")
+def emit_await(context: Context, later: int) -> None:
+    context.mlir.effect("rocdl.wait.asyncmark", count=f"{later} : i16")

@@ -11,6 +11,7 @@ from wavec.codegen import crew
 from wavec.codegen.body import BodyEmitter
 from wavec.codegen.context import Context
 from wavec.codegen.mlir import Mlir, Ssa, constraints
+from wavec.codegen.scalar_unit import GpuMlir
 from wavec.codegen.synchronize import count_up
 from wavec.ir.abi import CPU_COUNTER_BYTES, CPU_HEADER_BYTES, Abi
 from wavec.ir.builder import Builder
@@ -139,7 +140,8 @@ def _inside(function: Any, lowered: Lowered, target: Target) -> Iterator[tuple[C
     """Emits before a function's return, and gives its arguments."""
     block = function.regions[0].blocks[0]
     with ir.Location.unknown(), ir.InsertionPoint.at_block_terminator(block):
-        yield Context(Mlir(block), target, tile_sizes(lowered.kernel), lowered.threads), list(block.arguments)
+        mlir = Mlir(block) if isinstance(target, Cpu) else GpuMlir(block)
+        yield Context(mlir, target, tile_sizes(lowered.kernel), lowered.threads), list(block.arguments)
 
 
 def emit_dispatched(function: Any, lowered: Lowered, target: Target, layout: str, abi: Abi) -> None:

@@ -1,61 +1,71 @@
 """Emits an mma on a GPU: LDS reads and MFMAs."""
 
 import functools
+import itertools
 from collections.abc import Callable
 
 from wavec.codegen import vectors
 from wavec.codegen.block import groups_of
+from wavec.codegen.casts import from_storage, storage_type
 from wavec.codegen.context import Context
-from wavec.codegen.mlir import Ssa, vector_of
+from wavec.codegen.mlir import Ssa, shaped_like, vector_of
 from wavec.codegen.scratch import ScratchView
 from wavec.ir.core import Value
-from wavec.ir.lowered import Multiply
-from wavec.layout.distribution import Distribution
+from wavec.ir.lowered import Multiply, ReadOperand
+from wavec.layout.distribution import Distribution, Point
 from wavec.targets.model import MMA_SIDE, Gpu
 
-Operand = Callable[[int, int], Ssa]  # one instruction's operand, by offset along the free dimension and by step
 
-
-def _mfma_operand(context: Context, gpu: Gpu, op: Multiply, buffer: Value, distribution: Distribution) -> Operand:
-    mlir, free, depth = context.mlir, op.free_dim(buffer), op.depth
-    view = ScratchView(context, buffer, context.position(distribution))
-    per_step, depths = op.step * MMA_SIDE // gpu.lanes, distribution.offsets(depth)
-    length = groups_of(context, distribution, buffer.layout.contiguous, buffer.dtype)[0].length
-    starts = [start + within for start in depths for within in range(0, distribution.width, length)]
-
-    def read(row: int, start: int) -> Ssa:
-        shift = {free: row, depth: start}
+def _read_fragment(view: ScratchView, held: Distribution, addresses: Distribution, point: Point) -> Ssa:
+    """A lane's run along the depth, whose start is `point`."""
+    context, buffer, (free, depth) = view.context, view.buffer, held.dims
+    mlir, itemsize, gpu = context.mlir, buffer.dtype.bytes, context.target
+    assert isinstance(gpu, Gpu)
+    length = groups_of(context, addresses, buffer.layout.contiguous, buffer.dtype)[0].length
+    pieces = []
+    for start in range(0, held.width, length):
+        shift = {free: point[0], depth: point[1] + start}
         if buffer.layout.contiguous == depth:
-            return view.load(shift, length)
-        raw = {1: "vector<2xi32>", 2: "vector<4xi16>"}[buffer.dtype.bytes]
-        return mlir.intrinsic(gpu.transposing_reads[buffer.dtype.bytes], view.pointer(shift), to=raw)
+            pieces.append(view.load(shift, length))
+        else:
+            raw = {1: "vector<2xi32>", 2: "vector<4xi16>"}[itemsize]
+            read = mlir.intrinsic(gpu.transposing_reads[itemsize], view.pointer(shift), to=raw)
+            pieces.append(mlir.reinterpret(read, vector_of(length, storage_type(buffer.dtype))))
+    return from_storage(mlir, vectors.concatenate(mlir, pieces), buffer.dtype)
 
-    @functools.cache
-    def chunk(row: int, number: int) -> list[Ssa]:
-        """The reads that feed the same instructions, cut into one operand for each."""
-        reads = max(1, per_step // length)
-        pieces = [
-            mlir.reinterpret(read(row, start), vector_of(length, f"i{buffer.dtype.bits}"))
-            for start in starts[number * reads :][:reads]
-        ]
-        return vectors.resplit(mlir, pieces, per_step)
 
-    steps = max(1, length // per_step)
-    return lambda row, step: chunk(row, step // steps)[step % steps]
+def _reader(context: Context, buffer: Value, held: Distribution, addresses: Distribution) -> Callable[[Point], Ssa]:
+    view = ScratchView(context, buffer, context.position(addresses))
+    return functools.cache(functools.partial(_read_fragment, view, held, addresses))
+
+
+def emit_read_operand(context: Context, op: ReadOperand) -> None:
+    held = op.result.distribution
+    read = _reader(context, op.buffer, held, op.addresses)
+    context.tiles[op.result] = {point: read(point) for point in held.fragments()}
 
 
 def emit_mfmas(context: Context, gpu: Gpu, op: Multiply) -> None:
-    mlir = context.mlir
-    assert isinstance(op.vector, Value) and isinstance(op.other, Value)
-    instruction = next(each for each in gpu.instructions if each.dtype is op.vector.dtype and each.depth == op.step)
-    first = _mfma_operand(context, gpu, op, op.vector, op.vector_distribution)
-    second = _mfma_operand(context, gpu, op, op.other, op.other_distribution)
+    """An operand in LDS is read as it is needed, which keeps little of it in registers."""
+    mlir, (vector, other) = context.mlir, op.held_operands
+    instruction = next(each for each in gpu.instructions if each.dtype is vector.dtype and each.depth == op.step)
+    first, second = (
+        context.tiles[each].__getitem__ if each.is_tile else _reader(context, each, *op.distributions(each))
+        for each in (vector, other)
+    )
+    per_step = op.step * MMA_SIDE // gpu.lanes
+
+    @functools.cache
+    def operands(fragment: Ssa) -> list[Ssa]:
+        """One for each of the instructions that a fragment feeds."""
+        bits = mlir.reinterpret(fragment, shaped_like(fragment, f"i{vector.dtype.bits}"))
+        return [mlir.reinterpret(each, instruction.operand_type) for each in vectors.resplit(mlir, [bits], per_step)]
+
     modifiers = [mlir.constant(number, "i32") for number in instruction.modifiers]
     sums = dict(context.tiles[op.accumulator])
-    for step in range(context.sizes[op.depth] // op.step):
-        for (row, column), total in sums.items():
-            operands = (
-                mlir.reinterpret(value, instruction.operand_type) for value in (first(column, step), second(row, step))
-            )
-            sums[row, column] = mlir.intrinsic(instruction.intrinsic, *operands, total, *modifiers, to=total.type)
+    steps = range(op.vector_distribution.width // per_step)
+    for start, step in itertools.product(op.vector_distribution.offsets(op.depth), steps):
+        for point, total in sums.items():
+            pair = operands(first((point[-1], start)))[step], operands(second((point[-2], start)))[step]
+            sums[point] = mlir.intrinsic(instruction.intrinsic, *pair, total, *modifiers, to=total.type)
     context.tiles[op.result] = sums

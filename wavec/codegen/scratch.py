@@ -35,16 +35,24 @@ class ScratchView:
         self.offset = mlir.add(
             strip, *(mlir.multiply(place, stride) for place, stride in zip(places, layout.strides, strict=True))
         )
-        self.bases: dict[int, Ssa] = {}
+        self.start = mlir.offset(context.scratch, context.scalars[buffer])
+        # With sizes that are powers of two, a thread's offset and a piece's have no bit in common.
+        self.bitwise = all(
+            size.bit_count() == 1 for size in (*layout.strides, *map(context.sizes.get, layout.dims)) if size
+        )
 
     def pointer(self, shift: Mapping[str, int]) -> Ssa:
+        """Each different address that is not a constant away from another takes a register."""
         mlir, layout = self.context.mlir, self.buffer.layout
         distance = layout.plain_offset(shift)
-        near = distance % layout.period
-        if near not in self.bases:
-            start = mlir.offset(self.context.scratch, self.context.scalars[self.buffer])
-            self.bases[near] = mlir.offset(start, swizzle(mlir, layout, mlir.add(self.offset, near)))
-        return mlir.offset(self.bases[near], distance - near)
+        if self.bitwise and layout.swizzles and not isinstance(self.offset, int):
+            distance = layout.swizzle(distance)
+            near = distance & layout.swizzled_bits
+            base = mlir.binary("xori", swizzle(mlir, layout, self.offset), near)
+        else:
+            near = distance % layout.period
+            base = swizzle(mlir, layout, mlir.add(self.offset, near))
+        return mlir.offset(mlir.offset(self.start, base), distance - near)
 
     def _alignment(self, length: int) -> int:
         return math.gcd(length * self.buffer.dtype.bytes, *self.buffer.layout.strides[:-1], 16)

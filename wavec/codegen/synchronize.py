@@ -44,6 +44,17 @@ def emit_scheduling_barrier(context: Context) -> None:
     context.mlir.intrinsic("llvm.amdgcn.sched.barrier", context.mlir.constant(0, "i32"))
 
 
+def emit_priority(context: Context, level: int) -> None:
+    context.mlir.effect("rocdl.s.setprio", priority=f"{level} : i16")
+
+
+def emit_stagger(context: Context, start: bool) -> None:
+    """Waves go round the SIMDs in order, so each SIMD has one wave of either half."""
+    mlir = context.mlir
+    takes = mlir.compare("uge" if start else "ult", context.uniform(context.thread), context.threads // 2)
+    mlir.branch(takes, lambda: mlir.effect("rocdl.s.barrier"))
+
+
 def emit_barrier(context: Context, memory: bool) -> None:
     if not memory:
         context.mlir.effect("amdgpu.lds_barrier")

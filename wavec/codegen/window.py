@@ -33,16 +33,18 @@ class Window(ABC):
         conditions = [context.scalars[access.enabled] if access.enabled else None]
         offsets = []
         for index, extent, stride in zip(access.indices, memory.extents, memory.strides, strict=True):
-            size, number = context.sizes[index.dim] if index.dim else 1, context.scalars[index.value]
+            own, number = context.sizes[index.dim] if index.dim else 1, context.scalars[index.value]
+            size, skipped = (own, 0) if index.half is None else (2 * own, index.half * own)
             if not index.inside:
-                exists = mlir.compare("ult", number, mlir.divide(mlir.add(extent, size - 1), size))
+                exists = mlir.compare("ult", number, mlir.divide(mlir.add(extent, size - 1 - skipped), size))
                 number = mlir.select(exists, number, 0)
                 if index.dim is None:
                     conditions.append(exists)
                 else:
-                    left = mlir.resize(mlir.binary("subi", extent, mlir.multiply(number, size)), context.index)
-                    self.limits[index.dim] = mlir.select(exists, mlir.binary("minui", left, size), 0)
-            offsets.append(mlir.multiply(mlir.multiply(number, size), stride))
+                    left = mlir.binary("subi", extent, mlir.add(mlir.multiply(number, size), skipped))
+                    left = mlir.binary("minui", mlir.resize(left, context.index), own)
+                    self.limits[index.dim] = mlir.select(exists, left, 0)
+            offsets.append(mlir.multiply(mlir.add(mlir.multiply(number, size), skipped), stride))
             if index.dim is not None:
                 self.strides[index.dim] = stride
         self.valid = mlir.all_of(*conditions)
@@ -190,10 +192,11 @@ class BufferWindow(Window):
         pointer = self.pointer(self.base) if near else self.start()
         fields = (
             mlir.constant(0, "i16"),
-            mlir.constant(_DESCRIPTOR_RANGE, "i64"),
+            mlir.select(self.valid, mlir.constant(_DESCRIPTOR_RANGE, "i64"), 0),
             mlir.constant(_DESCRIPTOR_FLAGS, "i32"),
         )
         self.descriptor = mlir.op("rocdl.make.buffer.rsrc", pointer, *fields, to="!llvm.ptr<8>")
+        self.valid = None  # an empty range masks every lane, and takes no vector instruction
         self.scalar_offset = mlir.resize(self.origin if near else 0, "i32")
         self.cache_bits = mlir.constant(_SC0_SC1 if access.coherent else 0, "i32")
         self.ragged = not access.memory.facts.aligned and access.contiguous in self.limits

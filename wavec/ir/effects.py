@@ -2,8 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 
-from wavec.ir.core import Op, Value
-from wavec.ir.lowered import AwaitCopies, Barrier, Copy, Describe, Fetch, Multiply, Remaining, SchedulingBarrier, Stash
+from wavec.ir.core import Op, ScratchType, Value
+from wavec.ir.lowered import (
+    Assemble,
+    AwaitCopies,
+    Barrier,
+    Copy,
+    Describe,
+    Fetch,
+    Interleave,
+    Multiply,
+    Priority,
+    ReadOperand,
+    Remaining,
+    SchedulingBarrier,
+    Stagger,
+    Stash,
+    Subtile,
+)
 from wavec.ir.ops import (
     Access,
     Argument,
@@ -21,12 +37,13 @@ from wavec.ir.ops import (
 )
 from wavec.ir.traverse import walk
 
-_EFFECTS = (Write, Arrive, Atomic, Scatter, Print, Stash, Copy, AwaitCopies, Barrier, SchedulingBarrier)
+_ORDERING = (AwaitCopies, Barrier, SchedulingBarrier, Interleave, Priority, Stagger)
+_EFFECTS = (Write, Arrive, Atomic, Scatter, Print, Stash, Copy, *_ORDERING)
 
 
 def is_pure(op: Op) -> bool:
     """Whether an op gives the same wherever it runs, and is harmless where it would not have run."""
-    return isinstance(op, Constant | Argument | Workgroup | Iota | Compute | Remaining | Describe)
+    return isinstance(op, Constant | Argument | Workgroup | Iota | Compute | Remaining | Describe | Subtile | Assemble)
 
 
 def has_effect(op: Op) -> bool:
@@ -47,10 +64,10 @@ def global_accesses(ops: Iterable[Op]) -> Iterator[tuple[Op, Access, bool]]:
 def scratch_accesses(ops: Iterable[Op]) -> Iterator[tuple[Value, bool]]:
     """Each scratch buffer that is accessed, and whether it is written."""
     for op in walk(ops):
-        if isinstance(op, Stash | Copy | Fetch | Gather | Scatter):
-            yield op.buffer, not isinstance(op, Fetch | Gather)
+        if isinstance(op, Stash | Copy | Fetch | ReadOperand | Gather | Scatter):
+            yield op.buffer, isinstance(op, Stash | Copy | Scatter)
         elif isinstance(op, Multiply):
-            yield from ((operand, False) for operand in (op.vector, op.other) if isinstance(operand, Value))
+            yield from ((operand, False) for operand in op.held_operands if isinstance(operand.type, ScratchType))
 
 
 def may_change(op: Op, load: Read | Gather) -> bool:

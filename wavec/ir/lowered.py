@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from wavec.ir.core import Op, Region, Value
 from wavec.ir.ops import Access
-from wavec.layout.distribution import Distribution
+from wavec.layout.distribution import Distribution, Point
 
 
 @dataclass(frozen=True)
@@ -93,14 +93,39 @@ class Copy(Op):
 
 @dataclass(frozen=True, eq=False)
 class AwaitCopies(Op):
-    """Waits for this wave's copies, which go to `buffers`."""
+    """Waits for this wave's copies to `buffers`, and lets the `later` ones that have started since go on."""
 
     buffers: tuple[Value, ...]
+    later: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Subtile(Op):
+    """The registers of a tile from `origin` on, which follows the order of the distribution's dimensions."""
+
+    tile: Value
+    origin: Point
+
+
+@dataclass(frozen=True, eq=False)
+class Assemble(Op):
+    """The tile that has these subtiles."""
+
+    parts: tuple[Value, ...]
+    origins: tuple[Point, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ReadOperand(Op):
+    """Loads an MFMA's operand from LDS. Under a transposing read, lanes receive other elements than they address."""
+
+    buffer: Value
+    addresses: Distribution
 
 
 @dataclass(frozen=True, eq=False)
 class Multiply(Op):
-    """An mma whose operands are in scratch. An accumulator in scratch is updated in place, with no result.
+    """An mma whose operands are in scratch, or in a GPU's registers. An accumulator in scratch is updated in place.
 
     `vector` is the operand whose free dimension runs along the accumulator's vectors. A CPU may read operands
     from memory, and convert them as it goes.
@@ -119,6 +144,7 @@ class Multiply(Op):
     fresh: Value | None = None  # on a CPU, true when the accumulator counts as zero, whatever its buffer holds
     drain: Region | None = None  # on a CPU, the body of a sweep that takes the result as its argument
     drained: tuple[Bound, ...] = ()  # the corner of whole blocks that goes to `drain` in place of the buffer
+    transposed: tuple[tuple[str, Distribution], ...] = ()  # on a GPU, what transposing reads address, by free dimension
 
     @property
     def depth(self) -> str:
@@ -126,6 +152,16 @@ class Multiply(Op):
 
     def free_dim(self, operand: Value | Access) -> str:
         return next(dim for dim in operand.dims if dim != self.depth)
+
+    @property
+    def held_operands(self) -> tuple[Value, ...]:
+        """Those in scratch or in registers."""
+        return tuple(operand for operand in (self.vector, self.other) if isinstance(operand, Value))
+
+    def distributions(self, operand: Value) -> tuple[Distribution, Distribution]:
+        """Of an operand as the instructions take it, and as threads address it in scratch."""
+        taken = self.vector_distribution if operand is self.vector else self.other_distribution
+        return taken, dict(self.transposed).get(self.free_dim(operand), taken)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,3 +174,22 @@ class Barrier(Op):
 @dataclass(frozen=True, eq=False)
 class SchedulingBarrier(Op):
     """Keeps the instruction scheduler from moving anything across."""
+
+
+@dataclass(frozen=True, eq=False)
+class Interleave(Op):
+    """A scheduling barrier that spreads the MFMAs since the last one among the accesses that follow them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Priority(Op):
+    """Of two waves on a SIMD that are ready to issue, the one with the higher level goes first."""
+
+    level: int
+
+
+@dataclass(frozen=True, eq=False)
+class Stagger(Op):
+    """At the `start`, the upper half of the waves takes one barrier more, and so runs behind. At the end the lower."""
+
+    start: bool

@@ -13,6 +13,7 @@ class Index:
     value: Value
     dim: str | None
     inside: bool = False  # proven to need no mask
+    half: int | None = None  # if set, `value` counts tiles of twice the size, and this picks a half of one
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,15 @@ class Mma(Op):
     def depth(self) -> str:
         return next(dim for dim in self.left.dims if dim in self.right.dims)
 
+    @property
+    def sides(self) -> tuple[str, ...]:
+        return tuple(dim for dim in self.result.dims if dim != self.across)
+
+    @property
+    def across(self) -> str | None:
+        """A dimension of the result that numbers the waves, if they share the depth and each keeps its own sum."""
+        return next((dim for dim in self.result.dims if dim not in (*self.left.dims, *self.right.dims)), None)
+
 
 @dataclass(frozen=True, eq=False)
 class For(Op):
@@ -103,6 +113,8 @@ class For(Op):
     initial: tuple[Value, ...]
     body: Region
     conditional: bool = False
+    unroll: int | None = None  # after this many turns, the carried values are back in the registers that they began in
+    brief: bool | None = None  # it takes a few turns at most, so no register is spent on making them quick
 
 
 @dataclass(frozen=True, eq=False)

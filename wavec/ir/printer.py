@@ -38,8 +38,9 @@ class _Printer:
                 return self.names.setdefault(item, f"%{len(self.names)}")
             case tuple():
                 return f"({', '.join(map(self.show, item))})"
-            case Index(value, dim, inside):
-                return f"{dim + ':' if dim else ''}{self.show(value)}{' inside' if inside else ''}"
+            case Index(value, dim, inside, half):
+                flags = " inside" * inside + f" half {half}" * (half is not None)
+                return f"{dim + ':' if dim else ''}{self.show(value)}{flags}"
             case Access(memory, indices, enabled, coherent):
                 text = f"{self.show(memory)}[{', '.join(map(self.show, indices))}]"
                 return text + (f" if {self.show(enabled)}" if enabled else "") + (" coherent" if coherent else "")

@@ -18,11 +18,16 @@ Threads that the digits do not tell apart hold copies.
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 Axis: TypeAlias = Literal["vector", "register", "thread", "loop"]
 Point: TypeAlias = tuple[int, ...]  # coordinates, in the order of a distribution's dimensions
+
+
+def half_of(dim: str) -> str:
+    """The dimension of a tile that is half as long."""
+    return f"{dim}/2"
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,10 @@ class Distribution:
         """Where each of a thread's vectors starts, counted from its first one."""
         return list(itertools.product(*map(self.offsets, self.dims)))
 
+    def registers(self, itemsize: int) -> int:
+        """Those of four bytes that a thread needs."""
+        return len(self.fragments()) * math.ceil(self.width * itemsize / 4)
+
     def start(self, thread: int) -> Point:
         """The coordinates of a thread's first element."""
         return tuple(
@@ -103,6 +112,19 @@ class Distribution:
         """The distribution of a tile with fewer dimensions that broadcasts into this one without moving."""
         kept = set(dims)
         return Distribution(tuple((dim, some) for dim, some in self.digits if dim in kept))
+
+    def can_halve(self, dim: str) -> bool:
+        """Whether every thread holds alike in both halves of a dimension."""
+        return any(top.axis == "register" and top.size % 2 == 0 for top in dict(self.digits)[dim][-1:])
+
+    def halved(self, dim: str) -> "Distribution":
+        *lower, top = dict(self.digits)[dim]
+        half = half_of(dim), (*lower, replace(top, size=top.size // 2))
+        return Distribution.of(dict(half if name == dim else (name, some) for name, some in self.digits))
+
+    def doubled(self, dim: str) -> "Distribution":
+        """Of a tile that is twice as long, with this one in each half."""
+        return Distribution.of(dict(self.digits) | {dim: (*dict(self.digits)[dim], Digit("register", 2))})
 
     def __str__(self) -> str:
         return "; ".join(f"{dim}: {', '.join(map(str, some)) or '1'}" for dim, some in self.digits)

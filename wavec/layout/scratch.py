@@ -1,6 +1,8 @@
 """How a tile lies in a workgroup's scratch: LDS on a GPU, packed panels on a CPU."""
 
+import functools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -57,6 +59,11 @@ class ScratchLayout:
     def period(self) -> int:
         """A multiple of this many bytes can be added before or after swizzling alike."""
         return 1 << max((swizzle.source + swizzle.bits for swizzle in self.swizzles), default=0)
+
+    @property
+    def swizzled_bits(self) -> int:
+        """The bits of an offset that swizzling may change."""
+        return functools.reduce(operator.or_, ((1 << each.bits) - 1 << each.target for each in self.swizzles), 0)
 
     def plain_offset(self, point: Mapping[str, int]) -> int:
         """An element's byte offset before swizzling."""

@@ -12,6 +12,10 @@ from wavec.passes.specialize import show_size
 from wavec.targets.model import Gpu, Target
 
 
+class ScratchExhausted(ConfigError):
+    """The buffers that are live together do not fit."""
+
+
 def origins(kernel: Kernel) -> dict[Value, frozenset[Value]]:
     """The allocations that each buffer value may stand for. Loops pass buffers around among those of one type."""
     found: dict[Value, frozenset[Value]] = {}
@@ -77,7 +81,7 @@ def allocate(kernel: Kernel, target: Target) -> Kernel:
         if offset + size > target.scratch_bytes:
             dims = dict.fromkeys(dim for each in (*(other for _, other in live), life) for dim in each.op.result.dims)
             shown = ", ".join(show_size(kernel, dim) for dim in dims if dim.isidentifier())
-            raise ConfigError(
+            raise ScratchExhausted(
                 f"{f'tiles with {shown}' if shown else 'the buffers'} need {offset + size} bytes of "
                 f"{'LDS' if isinstance(target, Gpu) else 'scratch'}, but {target.name} has {target.scratch_bytes}",
                 "Use smaller tiles." if shown else "Declare less scratch.",

@@ -1,10 +1,13 @@
-"""Puts a barrier wherever one thread could touch what another has touched since the last barrier."""
+"""Puts a barrier wherever one thread could touch what another has touched since the last barrier.
+
+While the waves are staggered, half of them are one barrier behind, so it takes two to order anything.
+"""
 
 from dataclasses import dataclass, replace
 
 from wavec.ir.core import Kernel, Op, Region, Value
 from wavec.ir.effects import global_accesses, scratch_accesses
-from wavec.ir.lowered import Allocate, AwaitCopies, Barrier, Copy, Sweep
+from wavec.ir.lowered import Allocate, AwaitCopies, Barrier, Copy, Stagger, Sweep
 from wavec.ir.ops import Arrive, Atomic, For, If
 from wavec.ir.traverse import defined_in, walk
 from wavec.layout.distribution import Distribution
@@ -22,6 +25,7 @@ class _Touch:
     writes: bool
     is_global: bool = False
     owners: tuple[tuple[str | None, ...], Distribution | None] | None = None
+    barriers: int = 0  # that have ordered it since
 
 
 State = frozenset[_Touch]
@@ -30,6 +34,7 @@ State = frozenset[_Touch]
 class _Placer:
     def __init__(self, kernel: Kernel, threads: int) -> None:
         self.threads, self.origins = threads, origins(kernel)
+        self.lag = 0  # barriers by which some waves are behind
         ops = list(walk(kernel.body.ops))
         self.ranges = {
             op.result: (op.offset or 0, (op.offset or 0) + op.result.layout.bytes)
@@ -67,6 +72,10 @@ class _Placer:
         names = dict(zip(old, new, strict=True))
         return frozenset(replace(touch, place=names.get(touch.place, touch.place)) for touch in state)
 
+    def passed(self, state: State, barrier: Barrier) -> State:
+        aged = (replace(each, barriers=each.barriers + (barrier.memory or not each.is_global)) for each in state)
+        return frozenset(touch for touch in aged if touch.barriers <= self.lag)
+
     def loop(self, op: For, state: State) -> tuple[Op, State]:
         arguments = op.body.arguments[1:]
         entry, inner = self.carry(state, op.initial, arguments), set(defined_in([op]))
@@ -91,15 +100,18 @@ class _Placer:
                 # It has barriers of its own, after which every thread reads the flag.
                 assert op.flag is not None
                 state = frozenset([_Touch(op.flag, writes=False)])
+            elif isinstance(op, Barrier):
+                state = self.passed(state, op)
+            elif isinstance(op, Stagger):
+                self.lag = int(op.start)
+                state = frozenset(touch for touch in state if touch.barriers <= self.lag)
             elif isinstance(op, AwaitCopies):
                 state |= {_Touch(buffer, writes=True) for buffer in op.buffers}
             else:
                 touches = self.touches(op)
-                clashes = [old for old in state for new in touches if self.conflict(old, new)]
-                if clashes:
-                    memory = any(touch.is_global for touch in clashes)
-                    ops.append(Barrier(memory))
-                    state = frozenset(touch for touch in state if touch.is_global and not memory)
+                while clashes := [old for old in state for new in touches if self.conflict(old, new)]:
+                    ops.append(barrier := Barrier(memory=any(touch.is_global for touch in clashes)))
+                    state = self.passed(state, barrier)
                 # A copy's write counts from when it is awaited: no barrier covers it before that.
                 state |= {touch for touch in touches if touch.is_global or not isinstance(op, Copy)}
             ops.append(op)

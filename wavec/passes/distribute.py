@@ -5,7 +5,6 @@ distribution, so no conversion is ever inserted only to be removed. An mma decid
 that broadcasts into a larger one follows that. The rest follow the memories that they touch.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,35 +15,16 @@ from wavec.ir.effects import global_accesses
 from wavec.ir.lowered import Fold, Sweep
 from wavec.ir.ops import For, If, Mma
 from wavec.ir.traverse import defined_in, free_values, map_regions, retype, walk
-from wavec.layout.distribution import Distribution
-from wavec.passes.matrix import MatrixPlan, plan_mfma, wave_splits
+from wavec.layout.distribution import Digit, Distribution
+from wavec.passes.matrix import MatrixPlan, plan_mfma
 from wavec.passes.micro_kernel import Source, plan_fma
 from wavec.passes.nest import plain_read
+from wavec.passes.options import Waves, wave_count
 from wavec.passes.specialize import show_size, tile_sizes
 from wavec.passes.spread import Wish, spread_over_loops, spread_over_threads
-from wavec.targets.model import MMA_SIDE, Gpu, Target
+from wavec.targets.model import Gpu, Target
 
-Waves = int | tuple[int, int]
 _FOLD_STREAMS = 4
-_ACCUMULATOR_BYTES_PER_WAVE = 16 << 10
-
-
-def default_waves(kernel: Kernel, gpu: Gpu) -> int:
-    """Enough waves to keep each one's share of the largest tile to 64 registers, from four up where they have work."""
-    sizes = tile_sizes(kernel)
-    tiles = [value for value in defined_in(kernel.body.ops) if value.is_tile]
-    largest = max((math.prod(sizes[dim] for dim in value.dims) * value.dtype.bytes for value in tiles), default=1)
-    most = 8 if largest > 4 * _ACCUMULATOR_BYTES_PER_WAVE else min(4, max(1, largest // (gpu.lanes * gpu.vector_bytes)))
-    shapes = [
-        tuple(sizes[dim] // MMA_SIDE for dim in op.result.dims) for op in walk(kernel.body.ops) if isinstance(op, Mma)
-    ]
-    return next(
-        count for count in range(most, 0, -1) if all(wave_splits((rows, columns), count) for rows, columns in shapes)
-    )
-
-
-def wave_count(waves: Waves) -> int:
-    return math.prod(waves) if isinstance(waves, tuple) else waves
 
 
 @dataclass(frozen=True)
@@ -59,8 +39,10 @@ def _inputs(sweep: Sweep) -> list[Value]:
     return [value for value in free_values(sweep) if value.is_tile and set(value.dims) == set(sweep.dims)]
 
 
-def _links(op: Op, folded: set[Value]) -> Iterable[Sequence[Value | Sweep]]:
+def _links(op: Op, folded: set[Value], across: set[str]) -> Iterable[Sequence[Value | Sweep]]:
     match op:
+        case Fold() if op.dim in across:
+            return [(op,), op.results]
         case Sweep():
             members: tuple[Value | Sweep, ...] = (op, *(value for value in _inputs(op) if value not in folded))
             return [members, op.results] if isinstance(op, Fold) else [(*members, *op.results)]
@@ -73,8 +55,8 @@ def _links(op: Op, folded: set[Value]) -> Iterable[Sequence[Value | Sweep]]:
     return []
 
 
-def _families(kernel: Kernel) -> list[_Family]:
-    """Larger tiles first."""
+def _families(kernel: Kernel, across: set[str]) -> list[_Family]:
+    """Larger tiles first. The sum of the waves' products, `across` which they lie, is no part of their family."""
     parents: dict[Value | Sweep, Value | Sweep] = {}
 
     def root(member: Value | Sweep) -> Value | Sweep:
@@ -84,7 +66,7 @@ def _families(kernel: Kernel) -> list[_Family]:
 
     folded = {result for op in walk(kernel.body.ops) if isinstance(op, Fold) for result in op.results}
     for op in walk(kernel.body.ops):
-        for linked in _links(op, folded):
+        for linked in _links(op, folded, across):
             for member in linked if isinstance(linked[0], Sweep) or linked[0].is_tile else ():
                 parents[root(member)] = root(linked[0])
     members = defaultdict(list)
@@ -106,7 +88,9 @@ def _wishes(family: _Family) -> list[Wish]:
     return [Wish(access.contiguous, access.memory.dtype.bytes) for access in whole if access.contiguous]
 
 
-def _plan(kernel: Kernel, op: Mma, target: Target, waves: Waves, family_of: Mapping[Value, _Family]) -> MatrixPlan:
+def _plan(
+    kernel: Kernel, op: Mma, target: Target, waves: Waves, family_of: Mapping[Value, _Family], phased: bool
+) -> MatrixPlan:
     def first_wish(value: Value, place: int) -> str | None:
         return next((wish.dim for wish in _wishes(family_of[value])[::place]), None)
 
@@ -121,12 +105,28 @@ def _plan(kernel: Kernel, op: Mma, target: Target, waves: Waves, family_of: Mapp
         turned = (value for each in mmas for value in (each.left, each.right) if first_wish(value, 1) == vector_dim)
         paired = narrow and not any(value.dtype.bytes in target.transposing_reads for value in turned)
         along = {dim: first_wish(value, 1) for dim, value in operands.items()}
-        return plan_mfma(kernel, op, target, waves, vector_dim, along, paired)
+        return plan_mfma(kernel, op, target, waves, vector_dim, along, paired, phased)
     sources = {}
     for dim, value in operands.items():
         read = plain_read(next(sweep for sweep in family_of[value].sweeps if value in sweep.results))
         sources[dim] = Source(first_wish(value, 1), read.result.dtype if read else None)
     return plan_fma(sources, op.depth, tile_sizes(kernel), op.result.dtype, target, vector_dim)
+
+
+def _spread(
+    dims: Sequence[str],
+    sizes: Mapping[str, int],
+    wishes: Sequence[Wish],
+    gpu: Gpu,
+    waves: int,
+    whole: set[str],
+    cut: str | None,
+) -> Distribution:
+    """Each thread holds all of the dimensions in `whole`, and alike in both halves of `cut`."""
+    half = {**sizes, cut: sizes[cut] // 2} if cut else sizes
+    spread = spread_over_threads([dim for dim in dims if dim not in whole], half, wishes, gpu, gpu.lanes * waves)
+    held = {dim: (Digit("register", sizes[dim]),) for dim in dims if dim in whole}
+    return Distribution.of(held | dict((spread.doubled(cut) if cut else spread).digits))
 
 
 def _check_registers(kernel: Kernel, family: _Family, distribution: Distribution, gpu: Gpu, waves: int) -> None:
@@ -136,7 +136,7 @@ def _check_registers(kernel: Kernel, family: _Family, distribution: Distribution
         for value in (*family.values, *(v for s in family.sweeps for v in free_values(s)), *defined_in(family.sweeps))
         if value.is_tile
     )
-    needed = len(distribution.fragments()) * math.ceil(distribution.width * itemsize / 4)
+    needed = distribution.registers(itemsize)
     if needed > gpu.registers:
         raise ConfigError(
             f"a tile with {' and '.join(show_size(kernel, dim) for dim in family.dims)} needs {needed} registers "
@@ -146,20 +146,27 @@ def _check_registers(kernel: Kernel, family: _Family, distribution: Distribution
         )
 
 
-def distribute(kernel: Kernel, target: Target, waves: Waves) -> tuple[Kernel, list[MatrixPlan]]:
-    """Also gives a plan for each mma, in program order."""
-    sizes, families = tile_sizes(kernel), _families(kernel)
-    family_of = {value: family for family in families for value in family.values}
+def distribute(kernel: Kernel, target: Target, waves: Waves, phased: bool = False) -> tuple[Kernel, list[MatrixPlan]]:
+    """Also gives a plan for each mma, in program order. If `phased`, its operands are laid out in halves."""
     mmas = [op for op in walk(kernel.body.ops) if isinstance(op, Mma)]
-    plans = [_plan(kernel, op, target, waves, family_of) for op in mmas]
+    across = {op.across for op in mmas if op.across}
+    sizes, families = tile_sizes(kernel), _families(kernel, across)
+    family_of = {value: family for family in families for value in family.values}
+    plans = [_plan(kernel, op, target, waves, family_of, phased) for op in mmas]
     decided = {op.result: plan.accumulator for op, plan in zip(mmas, plans, strict=True)}
     staged: dict[Value, Wish] = {}
+    private: dict[Value, Distribution] = {}
+    halved: dict[Value, str] = {}
     for op, plan in zip(mmas, plans, strict=True):
         for operand in (op.left, op.right):
             (free,) = set(operand.dims) - {op.depth}
             staged[operand] = Wish(
                 plan.contiguous[free], operand.dtype.bytes, plan.panel if free == plan.vector_dim else None
             )
+            if free in plan.private:
+                private[operand] = plan.operands[free]
+            elif phased and plan.operands[free].can_halve(free):
+                halved[operand] = free
 
     chosen: dict[Value | Op, Distribution] = {}
     for family in families:
@@ -167,9 +174,9 @@ def distribute(kernel: Kernel, target: Target, waves: Waves) -> tuple[Kernel, li
         distribution = next((decided[value] for value in related if value in decided), None)
         wishes = _wishes(family) + [staged[value] for value in family.values if value in staged]
         if isinstance(target, Gpu):
-            distribution = distribution or spread_over_threads(
-                family.dims, sizes, wishes, target, target.lanes * wave_count(waves)
-            )
+            distribution = distribution or next((private[value] for value in family.values if value in private), None)
+            cut = next((halved[value] for value in family.values if value in halved), None)
+            distribution = distribution or _spread(family.dims, sizes, wishes, target, wave_count(waves), across, cut)
             _check_registers(kernel, family, distribution, target, wave_count(waves))
         for sweep in family.sweeps:
             own = distribution

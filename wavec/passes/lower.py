@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from wavec.errors import ConfigError
 from wavec.ir.core import Kernel
 from wavec.ir.ops import Print
 from wavec.ir.schedule import LoopSchedule
@@ -14,18 +13,14 @@ from wavec.layout.decision import Decision
 from wavec.passes.accumulate import fuse_ends
 from wavec.passes.address import describe_memories
 from wavec.passes.allocate import allocate, scratch_bytes
-from wavec.passes.barriers import place_barriers
 from wavec.passes.bufferize import bufferize
-from wavec.passes.distribute import default_waves, distribute, wave_count
+from wavec.passes.distribute import distribute
 from wavec.passes.flatten import flatten_memories
-from wavec.passes.folds import split_folds
-from wavec.passes.hand_off import write_through
+from wavec.passes.gpu import lower_for_gpu
 from wavec.passes.nest import nest
 from wavec.passes.options import GpuOptions
-from wavec.passes.peel import peel
-from wavec.passes.pipeline import pipeline
-from wavec.passes.simplify import fuse_accumulation, remove_dead_code, simplify
-from wavec.passes.stage import stage_exchanges, stage_operands
+from wavec.passes.simplify import fuse_accumulation, simplify
+from wavec.passes.stage import stage_operands
 from wavec.passes.wanted import bound_by_writes
 from wavec.targets.model import Gpu, Target
 
@@ -36,11 +31,6 @@ class Lowered:
     threads: int
     scratch_bytes: int
     schedules: tuple[LoopSchedule, ...] = ()  # of the GPU loops that multiply
-
-
-def _schedule(kernel: Kernel, gpu: Gpu, threads: int, direct: bool) -> Kernel:
-    kernel = peel(remove_dead_code(pipeline(kernel, gpu, threads, direct)))
-    return place_barriers(allocate(kernel, gpu), threads)
 
 
 def resolve_memories(kernel: Kernel, variant: Variant, decisions: Mapping[str, Decision]) -> Kernel:
@@ -60,25 +50,12 @@ def lower(
     kernel = rewrite_kernel(kernel, lambda op: [] if isinstance(op, Print) else [op])
     kernel = fuse_accumulation(resolve_memories(kernel, variant, decisions))
     if isinstance(target, Gpu):
-        waves = options.waves or default_waves(kernel, target)
-        threads = target.lanes * wave_count(waves)
-        if target.coherent_accesses and not options.fenced:
-            kernel = write_through(kernel)
-    else:
-        waves = threads = 1
-    kernel, plans = distribute(nest(kernel, target), target, waves)
-    kernel = stage_operands(kernel, target, plans)
-    if not isinstance(target, Gpu):
-        kernel = allocate(fuse_ends(bound_by_writes(bufferize(kernel, target))), target)
-    else:
-        kernel = stage_exchanges(split_folds(kernel, target))
-        try:
-            kernel = _schedule(kernel, target, threads, direct=target.direct_to_scratch)
-        except ConfigError:  # two buffers an operand did not fit, though one may
-            kernel = _schedule(kernel, target, threads, direct=False)
+        kernel, threads, schedules = lower_for_gpu(kernel, target, options)
+        verify(kernel)
+        return Lowered(kernel, threads, scratch_bytes(kernel), schedules)
+    kernel, plans = distribute(nest(kernel, target), target, waves=1)
+    kernel = allocate(fuse_ends(bound_by_writes(bufferize(stage_operands(kernel, target, plans), target))), target)
     verify(kernel)
     size = scratch_bytes(kernel)
-    if not isinstance(target, Gpu):
-        # One more cache line, where a task keeps its floating-point control words.
-        size += -size % target.cache_line + target.cache_line
-    return Lowered(kernel, threads, size)
+    # One more cache line, where a task keeps its floating-point control words.
+    return Lowered(kernel, 1, size + -size % target.cache_line + target.cache_line)

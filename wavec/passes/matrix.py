@@ -1,8 +1,9 @@
 """How an mma maps onto a GPU's waves and MFMAs."""
 
+import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wavec.errors import ConfigError
 from wavec.ir.core import Kernel
@@ -23,12 +24,14 @@ class MatrixPlan:
     vector_dim: str
     other_dim: str
     accumulator: Distribution
-    operands: Mapping[str, Distribution]  # how each is read from scratch
+    operands: Mapping[str, Distribution]  # how the instructions take each
     contiguous: Mapping[str, str]  # the dimension along which each lies in scratch
     step: int
     panel: int | None = None
     direct: tuple[str, ...] = ()  # the free dimensions of the operands that a CPU does not pack as a whole
     strip: int | None = None  # how many rows it takes at a time of such an operand that it broadcasts
+    transposed: Mapping[str, Distribution] = field(default_factory=dict)  # what a GPU's transposing reads address
+    private: tuple[str, ...] = ()  # the operands of which no two waves need the same part, so that they can skip LDS
 
 
 def _misfit(kernel: Kernel, op: Mma, dim: str, unit: int, what: str) -> ConfigError:
@@ -51,7 +54,7 @@ def _choose_instruction(kernel: Kernel, op: Mma, gpu: Gpu) -> MatrixInstruction:
             f"{gpu.name} has no MFMA for {dtype}", f"Convert the operands to one of {usable}.", op.location
         )
     sizes = tile_sizes(kernel)
-    for dim in op.result.dims:
+    for dim in op.sides:
         if sizes[dim] % MMA_SIDE:
             raise _misfit(kernel, op, dim, MMA_SIDE, f"the side of an MFMA on {gpu.name}")
     fitting = [each for each in offered if sizes[op.depth] % each.depth == 0]
@@ -69,7 +72,9 @@ def wave_splits(blocks: tuple[int, int], waves: int) -> list[tuple[int, int]]:
 
 
 def _split_waves(kernel: Kernel, op: Mma, waves: int | tuple[int, int]) -> dict[str, int]:
-    sizes, dims = tile_sizes(kernel), op.result.dims
+    sizes, dims = tile_sizes(kernel), op.sides
+    if op.across:
+        return dict.fromkeys(dims, 1)
     # Ordered as the kernel declares them, so that every accumulator of one shape is split alike.
     rows, columns = (dim for dim in kernel.tiles if dim in dims)
     blocks = sizes[rows] // MMA_SIDE, sizes[columns] // MMA_SIDE
@@ -93,38 +98,52 @@ def plan_mfma(
     vector_dim: str,
     sources: Mapping[str, str | None],
     paired: bool,
+    phased: bool,
 ) -> MatrixPlan:
     """`sources` gives, by free dimension, the dimension along which each operand is contiguous in global memory.
 
     If `paired`, two MFMAs interleave their rows, so that a lane holds eight neighbours and can store 16 bytes of f16.
+    A `phased` pipeline takes both operands through LDS.
     """
     sizes, instruction = tile_sizes(kernel), _choose_instruction(kernel, op, gpu)
     split, itemsize, depth = _split_waves(kernel, op, waves), op.left.dtype.bytes, op.depth
-    (other_dim,) = set(op.result.dims) - {vector_dim}
+    (other_dim,) = set(op.sides) - {vector_dim}
     strides = {vector_dim: gpu.lanes, other_dim: gpu.lanes * split[vector_dim]}
     blocks = {dim: sizes[dim] // (MMA_SIDE * split[dim]) for dim in split}
     pair = {other_dim: Digit("register", 1), vector_dim: Digit("register", math.gcd(blocks[vector_dim], 1 + paired))}
-    upper = {
-        dim: (Digit("register", blocks[dim] // pair[dim].size), Digit("thread", split[dim], strides[dim]))
-        for dim in split
-    }
+    upper = {}
+    for dim, count in split.items():
+        # The top digit is a register where it can be, so that each half of a side is a tile that all waves share.
+        halves = math.gcd(each := blocks[dim] // pair[dim].size, 2)
+        upper[dim] = Digit("register", each // halves), Digit("thread", count, strides[dim]), Digit("register", halves)
+    sharing = Digit("thread", sizes[op.across] if op.across else 1, gpu.lanes)
+    own_depth = sizes[depth] // sharing.size
     columns, quarters = Digit("thread", MMA_SIDE, 1), Digit("thread", _QUARTERS, MMA_SIDE)
     received = (Digit("vector", MMA_SIDE // _QUARTERS), pair[vector_dim], quarters, *upper[vector_dim])
-    accumulator = Distribution.of({other_dim: (columns, *upper[other_dim]), vector_dim: received})
+    across = {op.across: (sharing,)} if op.across else {}
+    accumulator = Distribution.of({**across, other_dim: (columns, *upper[other_dim]), vector_dim: received})
     # Any order of the depth is right if both operands share it, so one wide read feeds several MFMAs.
-    run = max(instruction.depth // _QUARTERS, math.gcd(sizes[depth] // _QUARTERS, gpu.vector_bytes // itemsize))
-    deeper = (quarters, Digit("register", sizes[depth] // (_QUARTERS * run)))
+    run = max(instruction.depth // _QUARTERS, math.gcd(own_depth // _QUARTERS, gpu.vector_bytes // itemsize))
+    deeper = (quarters, Digit("register", own_depth // (_QUARTERS * run)), sharing)
     within, between = instruction.row_digits
-    operands, contiguous = {}, {}
+    operands, transposed, width = {}, {}, _TRANSPOSING_READ_BYTES // itemsize
     for dim, rows in ((vector_dim, (within, pair[vector_dim], between)), (other_dim, (columns,))):
-        width = _TRANSPOSING_READ_BYTES // itemsize
+        operands[dim] = Distribution.of({dim: (*rows, *upper[dim]), depth: (Digit("vector", run), *deeper)})
         if sources[dim] == dim and itemsize in gpu.transposing_reads:
             # Sixteen lanes address a block of `width` rows of the depth, and each receives one of its columns.
-            across = MMA_SIDE // width
-            free = (Digit("vector", width), Digit("thread", across, 1), *upper[dim])
-            deep = (Digit("thread", width, across), Digit("register", run // width), *deeper)
-            operands[dim], contiguous[dim] = Distribution.of({depth: deep, dim: free}), dim
-        else:
-            operands[dim] = Distribution.of({dim: (*rows, *upper[dim]), depth: (Digit("vector", run), *deeper)})
-            contiguous[dim] = depth
-    return MatrixPlan(vector_dim, other_dim, accumulator, operands, contiguous, instruction.depth)
+            free = (Digit("vector", width), Digit("thread", MMA_SIDE // width, 1), *upper[dim])
+            deep = (Digit("thread", width, MMA_SIDE // width), Digit("register", run // width), *deeper)
+            transposed[dim] = Distribution.of({depth: deep, dim: free})
+    contiguous = {dim: dim if dim in transposed else depth for dim in operands}
+    alone = (dim for dim, other in itertools.permutations(split) if split[other] == 1 and sources[dim] == depth)
+    private = tuple(alone) if not phased and run * itemsize >= gpu.vector_bytes else ()
+    return MatrixPlan(
+        vector_dim,
+        other_dim,
+        accumulator,
+        operands,
+        contiguous,
+        instruction.depth,
+        transposed=transposed,
+        private=private,
+    )

@@ -1,10 +1,15 @@
 """What a user chooses about the lowering for a GPU. The compiler picks whatever is None."""
 
+import math
 from dataclasses import dataclass
 
 from wavec.ir.schedule import Pipeline
 
 Waves = int | tuple[int, int]
+
+
+def wave_count(waves: Waves) -> int:
+    return math.prod(waves) if isinstance(waves, tuple) else waves
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,8 @@ def _operand_layout(kernel: Kernel, sweep: Sweep, free: str, plan: MatrixPlan, t
     (major,) = set(sweep.dims) - {plan.contiguous[free]}
     dims = (major, plan.contiguous[free])
     if isinstance(target, Gpu):
-        return swizzled(
-            ScratchLayout.rows(dims, sizes, itemsize), itemsize, target, sweep.distribution, plan.operands[free]
-        )
+        reads = plan.transposed.get(free, plan.operands[free])
+        return swizzled(ScratchLayout.rows(dims, sizes, itemsize), itemsize, target, sweep.distribution, reads)
     # The padding keeps rows and panels out of one another's cache sets.
     if free == plan.vector_dim and plan.panel:
         return ScratchLayout.panels(dims, sizes, itemsize, plan.panel, target.cache_line)
@@ -96,6 +95,10 @@ def stage_operands(kernel: Kernel, target: Target, plans: Sequence[MatrixPlan]) 
             if read and free in plan.direct:
                 buffers[free] = read.access
                 continue
+            if free in plan.private and sweep.distribution == plan.operands[free]:
+                build.add(sweep)
+                buffers[free] = sweep.result
+                continue
             if read and read.access.contiguous and len(read.access.dims) == len(sweep.dims):
                 packed.append(read.access)
             kind = ScratchType(sweep.dims, sweep.result.dtype, _operand_layout(kernel, sweep, free, plan, target))
@@ -114,6 +117,7 @@ def stage_operands(kernel: Kernel, target: Target, plans: Sequence[MatrixPlan]) 
                 bounds,
                 _allocate_strip(build, kernel, op, plan, target),
                 tuple(packed),
+                transposed=tuple(plan.transposed.items()),
                 results=op.results,
                 location=op.location,
             )
@@ -131,7 +135,7 @@ def stage_operands(kernel: Kernel, target: Target, plans: Sequence[MatrixPlan]) 
     return replace(kernel, body=visit(kernel.body))
 
 
-def stage_exchanges(kernel: Kernel) -> Kernel:
+def stage_exchanges(kernel: Kernel, gpu: Gpu) -> Kernel:
     """On a GPU, passes through LDS what one thread holds and another needs."""
     sizes = tile_sizes(kernel)
 
@@ -145,8 +149,10 @@ def stage_exchanges(kernel: Kernel) -> Kernel:
         elif isinstance(op, Sweep) and op.distribution is not None:
             buffers = {}
             for value in free_values(op):
-                if value.is_tile and value.distribution != op.distribution.project(value.dims):
+                if value.is_tile and value.distribution != (wanted := op.distribution.project(value.dims)):
                     layout = ScratchLayout.rows(value.distribution.dims, sizes, value.dtype.bytes)
+                    if len(value.dims) > 1 and layout.strides[-2] % (4 * gpu.banks.count) == 0:
+                        layout = swizzled(layout, value.dtype.bytes, gpu, value.distribution, wanted)
                     buffers[value] = build.define(Allocate(), ScratchType(value.dims, value.dtype, layout))
                     build.add(Sweep(value.dims, Region((Stash(value, buffers[value]),)), value.distribution))
             op = fetching(op, buffers) if buffers else op

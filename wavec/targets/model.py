@@ -51,6 +51,12 @@ class Gpu:
     max_waves: int = 16
     registers: int = 512  # a lane, shared by the waves of one SIMD
     simds: int = 4
+    loadable_registers: int = 224  # of the 256 that are not for accumulators only, less those for addresses
+    bytes_in_flight: int = 32 << 10  # of loads, with which a compute unit reaches its bandwidth
+
+    def registers_of_a_lane(self, threads: int) -> int:
+        """The most, with one workgroup on a compute unit."""
+        return self.registers // -(-threads // (self.lanes * self.simds))
 
 
 @dataclass(frozen=True, eq=False)
