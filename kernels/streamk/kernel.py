@@ -55,7 +55,7 @@ def streamk_kernel(
         a: Memory[*many_a, M, K, dtype],
         b: Memory[*many_b, K, N, dtype],
         c: Memory[*many_c, M, N, out_dtype],
-        partial_buffer: Memory[2 * S, M, N, accumulator, MemoryLayout((2 * S, BM, BN))],
+        partial_buffer: Memory[2 * S, M, N, accumulator, MemoryLayout((2 * S, BM, BN), any_order=True)],
         arrivals: Memory[S, i32],  # zero on entry and on exit
         period: i64,  # multiples of this many tiles go whole, one workgroup each; the rest are shared by iteration
         band: i32,
@@ -92,7 +92,7 @@ def streamk_kernel(
                 slots = piece.crop_slots(partial_buffer)
                 # A workgroup splits at most two tiles: one that another began, and one that it begins.
                 wv.write(total, slots[2 * me + wv.select(me == first, 1, 0)])
-                finished.set(wv.arrive(arrivals[first], last - first + 1))
+                finished.set(wv.arrive(arrivals[first], last - first + 1, publishes=partial_buffer))
                 with wv.when(finished):
                     total.set(wv.read(slots[2 * first + 1]))
                     for worker in wv.range(first + 1, last + 1):  # in K order, whoever came last

@@ -15,7 +15,7 @@ def emit_copy(context: Context, op: Copy) -> None:
     for start in range(0, layout.bytes, context.threads * chunk):
         plain = swizzle(mlir, layout, mlir.add(own, start))
         position = {rows: mlir.divide(plain, pitch), columns: mlir.divide(mlir.remainder(plain, pitch), itemsize)}
-        offsets = (window.lane_offset(position, {rows: 0, columns: 0}), window.scalar_offset, mlir.constant(0, "i32"))
+        offsets = (*window.offsets(position, {rows: 0, columns: 0}), mlir.constant(0, "i32"))
         destination = (mlir.offset(wave, start), mlir.constant(chunk, "i32"))
         mlir.intrinsic(
             "llvm.amdgcn.raw.ptr.buffer.load.async.lds", window.descriptor, *destination, *offsets, window.cache_bits

@@ -64,8 +64,11 @@ def emit_barrier(context: Context, memory: bool) -> None:
     _fence(context, "acquire", "workgroup")
 
 
-def _once(context: Context, op: Arrive | Atomic, kind: str, action: Callable[[Ssa], Ssa]) -> Ssa:
-    """Runs an action on the element's address in one thread, between barriers, and tells all threads its result."""
+def _once(context: Context, op: Arrive | Atomic, kind: str, action: Callable[[Ssa], Ssa], fenced: bool) -> Ssa:
+    """Runs an action on the element's address in one thread, between barriers, and tells all threads its result.
+
+    If `fenced`, that thread first writes the L2 back, with the stores that every wave has finished by then.
+    """
     mlir, window = context.mlir, PointerWindow(context, op.access)
 
     def guarded() -> Ssa:
@@ -73,15 +76,23 @@ def _once(context: Context, op: Arrive | Atomic, kind: str, action: Callable[[Ss
 
     if op.flag is None:
         return guarded()
-    emit_barrier(context, memory=True)
     flag, size = ScratchView(context, op.flag, {}).pointer({}), op.flag.dtype.bytes
-    mlir.branch(mlir.compare("eq", context.thread, 0), lambda: mlir.store(guarded(), flag, size))
+
+    def lead() -> None:
+        if fenced:
+            _fence(context, "release", "agent")
+        mlir.store(guarded(), flag, size)
+
+    _fence(context, "release", "workgroup")  # which emits nothing, but keeps the stores above the wait
+    mlir.intrinsic("llvm.amdgcn.s.waitcnt", mlir.constant(_WAIT_FOR_MEMORY, "i32"))
+    emit_barrier(context, memory=True)
+    mlir.branch(mlir.compare("eq", context.thread, 0), lead)
     emit_barrier(context, memory=True)
     return context.uniform(mlir.load(flag, kind, size))
 
 
 def emit_arrive(context: Context, op: Arrive) -> Ssa:
-    """Every wave releases its own stores, one lane counts, and every wave of the last workgroup acquires."""
+    """Every wave waits for its own stores, one lane counts, and every wave of the last workgroup acquires."""
     mlir = context.mlir
 
     def count(counter: Ssa) -> Ssa:
@@ -94,12 +105,7 @@ def emit_arrive(context: Context, op: Arrive) -> Ssa:
         mlir.branch(last, reset)
         return mlir.resize(last, "i32")
 
-    if context.on_gpu and op.fenced:
-        _fence(context, "release", "agent")
-    elif context.on_gpu:
-        _fence(context, "release", "workgroup")  # which emits nothing, but keeps the stores above the wait
-        mlir.intrinsic("llvm.amdgcn.s.waitcnt", mlir.constant(_WAIT_FOR_MEMORY, "i32"))
-    is_last = mlir.compare("ne", _once(context, op, "i32", count), 0)
+    is_last = mlir.compare("ne", _once(context, op, "i32", count, op.fenced), 0)
     if context.on_gpu and op.fenced:
         mlir.branch(is_last, lambda: _fence(context, "acquire", "agent"))
     return is_last
@@ -107,10 +113,12 @@ def emit_arrive(context: Context, op: Arrive) -> Ssa:
 
 def emit_atomic(context: Context, op: Atomic) -> Ssa:
     kind, operands = register_type(op.result.dtype), [context.scalars[value] for value in op.operands]
-    if context.on_gpu and op.operator != "load":
-        _fence(context, "release", "agent")
     old = _once(
-        context, op, kind, lambda pointer: atomic(context, op.operator, pointer, *operands, kind=kind, ordered=True)
+        context,
+        op,
+        kind,
+        lambda pointer: atomic(context, op.operator, pointer, *operands, kind=kind, ordered=True),
+        fenced=op.operator != "load",
     )
     if context.on_gpu:
         _fence(context, "acquire", "agent")

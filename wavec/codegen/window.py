@@ -12,6 +12,7 @@ from wavec.codegen.mlir import Number, Ssa, vector_of, width_of
 from wavec.dtypes import DType
 from wavec.ir.ops import Access
 from wavec.layout.facts import Reach
+from wavec.layout.pieces import group_accesses
 from wavec.targets.model import Cpu
 
 _DESCRIPTOR_FLAGS = 0x27000  # raw 32-bit data on CDNA
@@ -208,17 +209,28 @@ class BufferWindow(Window):
         widest = self.context.target.vector_bytes // self.access.memory.dtype.bytes
         return mlir.compare("eq", mlir.remainder(self.limits[along], widest), 0)
 
-    def lane_offset(self, position: Position, shift: Mapping[str, int]) -> Ssa:
-        """Rows and columns are masked apart, and a piece's place in its row comes last, to fit in the instruction."""
-        mlir, along = self.context.mlir, self.access.contiguous
-        row = mlir.resize(self._offset(position, {**shift, along: 0} if along else shift, "i32"), "i32")
-        row = mlir.select(self.exists(position, shift, skip=along), row, _MASKED_OFFSET)
+    def _place(self, position: Position, shift: Mapping[str, int]) -> tuple[Number, int, int]:
+        """A piece's offset in three parts: that of the lane, one for the instruction, and one for the scalar unit."""
+        along, itemsize, held = self.access.contiguous, self.access.memory.dtype.bytes, self.access.lane_order
         if along is None:
-            return row
+            return self._offset(position, shift, "i32"), 0, 0
+        if held is None:
+            return self._offset(position, {**shift, along: 0}, "i32"), shift[along] * itemsize, 0
+        groups = group_accesses(held, along, self.context.target.vector_bytes // itemsize)
+        size, within = groups[0].length * itemsize, shift[along] % groups[0].length
+        start = tuple(shift[dim] - within * (dim == along) for dim in held.dims)
+        number = [piece for group in groups for piece in group.pieces].index(start)
+        return self.context.mlir.multiply(self.context.thread, size), within * itemsize, number * size * held.threads
+
+    def offsets(self, position: Position, shift: Mapping[str, int]) -> tuple[Ssa, Ssa]:
+        """The lane's and the scalar one. Rows and columns are masked apart, so that pieces share their masks."""
+        mlir, along = self.context.mlir, self.access.contiguous
+        row, near, far = self._place(position, shift)
+        row = mlir.select(self.exists(position, shift, skip=along), mlir.resize(row, "i32"), _MASKED_OFFSET)
         if along in self.limits:
             inside = mlir.compare("ult", mlir.add(position[along], shift[along]), self.limits[along])
             row = mlir.binary("maxui", row, mlir.select(inside, mlir.constant(0, "i32"), _MASKED_OFFSET))
-        return mlir.add(row, shift[along] * self.access.memory.dtype.bytes)
+        return mlir.add(row, near), mlir.add(self.scalar_offset, far)
 
     def _elements(self, shift: Mapping[str, int], length: int) -> list[Mapping[str, int]]:
         along = self.access.contiguous or ""
@@ -234,7 +246,7 @@ class BufferWindow(Window):
             return vectors.concatenate(
                 mlir, [self.load(position, each, 1, whole) for each in self._elements(shift, length)]
             )
-        operands = (self.descriptor, self.lane_offset(position, shift), self.scalar_offset, self.cache_bits)
+        operands = (self.descriptor, *self.offsets(position, shift), self.cache_bits)
         raw = mlir.intrinsic("llvm.amdgcn.raw.ptr.buffer.load", *operands, to=self._raw_type(length))
         return mlir.reinterpret(raw, vector_of(length, storage_type(self.access.memory.dtype)))
 
@@ -244,7 +256,7 @@ class BufferWindow(Window):
             for part, each in zip(vectors.resplit(mlir, [piece], 1), self._elements(shift, length), strict=True):
                 self.store(part, position, each, whole)
             return
-        operands = (self.descriptor, self.lane_offset(position, shift), self.scalar_offset, self.cache_bits)
+        operands = (self.descriptor, *self.offsets(position, shift), self.cache_bits)
         mlir.intrinsic("llvm.amdgcn.raw.ptr.buffer.store", mlir.reinterpret(piece, self._raw_type(length)), *operands)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from wavec.ir.core import Op, Region, Value
+from wavec.layout.distribution import Distribution
 from wavec.terms import Term
 
 
@@ -24,6 +25,7 @@ class Access:
     indices: tuple[Index, ...]
     enabled: Value | None = None  # if false, every element counts as outside
     coherent: bool = False  # bypasses the caches that other workgroups cannot see
+    lane_order: Distribution | None = None  # the tile is stored as threads hold it, and not row by row
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -131,6 +133,7 @@ class Arrive(Op):
 
     access: Access
     count: Value
+    published: tuple[Value, ...] = ()  # the memories whose writes it releases, or none for all
     flag: Value | None = None  # scratch through which one thread tells the others
     fenced: bool = True  # false if the accesses around it are coherent already
 

@@ -41,9 +41,10 @@ class _Printer:
             case Index(value, dim, inside, half):
                 flags = " inside" * inside + f" half {half}" * (half is not None)
                 return f"{dim + ':' if dim else ''}{self.show(value)}{flags}"
-            case Access(memory, indices, enabled, coherent):
+            case Access(memory, indices, enabled, coherent, lane_order):
                 text = f"{self.show(memory)}[{', '.join(map(self.show, indices))}]"
-                return text + (f" if {self.show(enabled)}" if enabled else "") + (" coherent" if coherent else "")
+                text += f" if {self.show(enabled)}" if enabled else ""
+                return text + " coherent" * coherent + " in lane order" * bool(lane_order)
             case Bound(dim, count):
                 return f"{dim} < {self.show(count)}"
         return repr(item) if isinstance(item, str) and not item.replace(".", "_").isidentifier() else str(item)

@@ -6,7 +6,7 @@ from wavec.dtypes import Record, Struct, boolean, f32, f64, i32, i64
 from wavec.errors import TraceError
 from wavec.ir.core import TileType
 from wavec.ir.ops import Arrive, Atomic, Read, Write
-from wavec.lang.memory import Place, as_place
+from wavec.lang.memory import Memory, Place, as_place
 from wavec.lang.register import as_record, conform
 from wavec.lang.scope import current
 from wavec.lang.scratch import Slot
@@ -44,16 +44,23 @@ def write(value: object, destination: object) -> None:
         current().builder.add(Write(conform(value, site._kind, f"`{site._name}`").value, site._access))
 
 
-def arrive(counter: object, count: object) -> Traced:
+def arrive(counter: object, count: object, *, publishes: object = None) -> Traced:
     """Publishes this workgroup's writes and counts it. True only in the last of `count` workgroups to arrive.
 
     That workgroup then sees what the others wrote. The counter must start at zero, and is zero again afterwards.
     Nobody waits, so no order or number of resident workgroups can deadlock.
+
+    `publishes` names the memory, or lists the memories, that workgroups hand over. Only writes to those are then
+    published, and the others keep the use of a GPU's caches.
     """
     place = as_place(counter)
     if place._kind != TileType((), i32):
         raise TraceError("an arrival counter must be one i32 element", "Index a `Memory[G, i32]` with a number.")
-    return Traced(Operand(current().builder.define(Arrive(place._access, as_index(count)), TileType((), boolean))))
+    named = publishes if isinstance(publishes, tuple | list) else () if publishes is None else (publishes,)
+    if publishes is not None and not (named and all(isinstance(each, Memory) for each in named)):
+        raise TraceError("`publishes` takes a memory, or a list of them", "Name each whole, with no index.")
+    op = Arrive(place._access, as_index(count), tuple(each._value for each in named))
+    return Traced(Operand(current().builder.define(op, TileType((), boolean))))
 
 
 def atomic(operator: str, destination: object, *operands: object) -> Any:

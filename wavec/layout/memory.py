@@ -20,6 +20,7 @@ class Layout:
     shape: tuple[Term, ...]
     strides: tuple[Term, ...]
     offset: Term = 0
+    any_order: bool = False  # within a tile
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -30,16 +31,19 @@ class Layout:
             tuple(substitute(extent, values) for extent in self.shape),
             tuple(substitute(stride, values) for stride in self.strides),
             substitute(self.offset, values),
+            self.any_order,
         )
 
     def __str__(self) -> str:
-        return f"shape {show_all(self.shape)}, strides {show_all(self.strides)}, offset {show(self.offset)}"
+        text = f"shape {show_all(self.shape)}, strides {show_all(self.strides)}, offset {show(self.offset)}"
+        return text + ", tiles in any order" * self.any_order
 
 
 class MemoryLayout:
     """How a memory is really stored, where that differs from its symbolic shape.
 
-    Strides and the offset count elements. Strides default to row-major.
+    Strides and the offset count elements. Strides default to row-major. `any_order` is for a workspace that only
+    the kernel itself reads: it lets the compiler store the elements of each tile in whatever order is quickest.
     """
 
     def __init__(
@@ -47,6 +51,8 @@ class MemoryLayout:
         shape: Sequence[Expression | int],
         strides: Sequence[Expression | int] | None = None,
         offset: Expression | int = 0,
+        *,
+        any_order: bool = False,
     ) -> None:
         if not isinstance(shape, Sequence) or not isinstance(strides, Sequence | None):
             raise TraceError("a MemoryLayout's shape and strides are tuples", "Write `MemoryLayout((ROWS, COLUMNS))`.")
@@ -57,7 +63,7 @@ class MemoryLayout:
                 f"the MemoryLayout has {len(extents)} extents but {len(steps)} strides",
                 "Give one stride for each dimension.",
             )
-        self._layout = Layout(extents, steps, as_term(offset))
+        self._layout = Layout(extents, steps, as_term(offset), bool(any_order))
 
     def __repr__(self) -> str:
         return f"MemoryLayout({self._layout})"

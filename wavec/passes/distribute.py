@@ -122,11 +122,15 @@ def _spread(
     whole: set[str],
     cut: str | None,
 ) -> Distribution:
-    """Each thread holds all of the dimensions in `whole`, and alike in both halves of `cut`."""
-    half = {**sizes, cut: sizes[cut] // 2} if cut else sizes
-    spread = spread_over_threads([dim for dim in dims if dim not in whole], half, wishes, gpu, gpu.lanes * waves)
-    held = {dim: (Digit("register", sizes[dim]),) for dim in dims if dim in whole}
-    return Distribution.of(held | dict((spread.doubled(cut) if cut else spread).digits))
+    """Each thread holds all of the dimensions in `whole`, and alike in both halves of `cut` if that idles none."""
+    rest, threads = [dim for dim in dims if dim not in whole], gpu.lanes * waves
+    spread = spread_over_threads(rest, sizes, wishes, gpu, threads)
+    if cut:
+        half = spread_over_threads(rest, {**sizes, cut: sizes[cut] // 2}, wishes, gpu, threads)
+        spread = half.doubled(cut) if half.threads == spread.threads else spread
+    return Distribution.of(
+        {dim: (Digit("register", sizes[dim]),) for dim in dims if dim in whole} | dict(spread.digits)
+    )
 
 
 def _check_registers(kernel: Kernel, family: _Family, distribution: Distribution, gpu: Gpu, waves: int) -> None:

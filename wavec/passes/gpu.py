@@ -11,7 +11,7 @@ from wavec.passes.allocate import ScratchExhausted, allocate
 from wavec.passes.barriers import place_barriers
 from wavec.passes.distribute import distribute
 from wavec.passes.folds import split_folds
-from wavec.passes.hand_off import write_through
+from wavec.passes.hand_off import store_in_lane_order, write_through
 from wavec.passes.matrix import wave_splits
 from wavec.passes.nest import nest
 from wavec.passes.options import GpuOptions, wave_count
@@ -24,7 +24,8 @@ from wavec.passes.stage import stage_exchanges, stage_operands
 from wavec.targets.model import MMA_SIDE, Gpu
 
 _ACCUMULATOR_BYTES_PER_WAVE = 16 << 10
-_PHASED_BLOCKS = 8  # MFMA blocks of a wave, below which a phase is too short to repay its barriers
+# MFMA blocks of a wave. With fewer a phase is too short to repay its barriers, and with more LLVM spills.
+_PHASED_BLOCKS = range(8, 49)
 
 
 def _mmas(kernel: Kernel) -> list[Mma]:
@@ -60,7 +61,7 @@ def _preferred_pipeline(kernel: Kernel, gpu: Gpu, waves: int, options: GpuOption
     if options.pipeline:
         return options.pipeline
     skinny = any(suits_waves(op, tile_sizes(kernel), gpu, waves) for op in _mmas(kernel))
-    if skinny or options.stages == 1 or sum(blocks) < _PHASED_BLOCKS:
+    if skinny or options.stages == 1 or sum(blocks) not in _PHASED_BLOCKS:
         return "simple"
     return "ping-pong" if waves == 2 * gpu.simds else "interleaved" if waves == gpu.simds else "simple"
 
@@ -80,7 +81,7 @@ def lower_for_gpu(kernel: Kernel, gpu: Gpu, options: GpuOptions) -> tuple[Kernel
         result, plans = distribute(nest(result, gpu), gpu, waves, phased=pipeline != "simple")
         result = stage_exchanges(split_folds(stage_operands(result, gpu, plans), gpu), gpu)
         result, schedules = pipeline_loops(result, Workgroup(gpu, threads, options, pipeline, copies))
-        result = allocate(peel(remove_dead_code(result)), gpu)
+        result = allocate(peel(store_in_lane_order(remove_dead_code(result), threads)), gpu)
         return place_barriers(result, threads), threads, schedules
 
     # Each attempt needs less LDS than the one before.

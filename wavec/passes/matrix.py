@@ -90,6 +90,21 @@ def _split_waves(kernel: Kernel, op: Mma, waves: int | tuple[int, int]) -> dict[
     return dict(zip((rows, columns), waves if isinstance(waves, tuple) else options[0], strict=True))
 
 
+def _blocks_of_a_side(own: int, waves: int, stride: int, alternate: bool) -> tuple[Digit, ...]:
+    """The top digit is a register where it can be, so that each half of the side is a tile that all waves share.
+
+    If `alternate`, the lower and the upper half of the waves take blocks in turn. Each then reads rows that the other
+    has staged, so the simulator can tell that every barrier between them is there.
+    """
+    halves, turns = math.gcd(own, 2), math.gcd(waves, 1 + alternate)
+    return (
+        Digit("thread", turns, stride * waves // turns),
+        Digit("register", own // halves),
+        Digit("thread", waves // turns, stride),
+        Digit("register", halves),
+    )
+
+
 def plan_mfma(
     kernel: Kernel,
     op: Mma,
@@ -111,11 +126,10 @@ def plan_mfma(
     strides = {vector_dim: gpu.lanes, other_dim: gpu.lanes * split[vector_dim]}
     blocks = {dim: sizes[dim] // (MMA_SIDE * split[dim]) for dim in split}
     pair = {other_dim: Digit("register", 1), vector_dim: Digit("register", math.gcd(blocks[vector_dim], 1 + paired))}
-    upper = {}
-    for dim, count in split.items():
-        # The top digit is a register where it can be, so that each half of a side is a tile that all waves share.
-        halves = math.gcd(each := blocks[dim] // pair[dim].size, 2)
-        upper[dim] = Digit("register", each // halves), Digit("thread", count, strides[dim]), Digit("register", halves)
+    upper = {
+        dim: _blocks_of_a_side(blocks[dim] // pair[dim].size, split[dim], strides[dim], phased and dim == other_dim)
+        for dim in split
+    }
     sharing = Digit("thread", sizes[op.across] if op.across else 1, gpu.lanes)
     own_depth = sizes[depth] // sharing.size
     columns, quarters = Digit("thread", MMA_SIDE, 1), Digit("thread", _QUARTERS, MMA_SIDE)

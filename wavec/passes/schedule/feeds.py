@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from wavec.ir.core import Op, ScratchType, Value
 from wavec.ir.effects import global_accesses, is_pure, may_change
-from wavec.ir.lowered import Copy, Fold, Multiply, ReadOperand, Stash, Sweep
+from wavec.ir.lowered import Copy, Fold, Multiply, ReadOperand, Stash, Subtile, Sweep
 from wavec.ir.ops import For, Gather, Read
 from wavec.ir.traverse import free_values, walk
 from wavec.layout.facts import Reach
@@ -31,8 +31,8 @@ class Feeds:
 
     def fill(self, operand: Value) -> Sweep:
         op = self._stashes.get(operand) or self.defined[operand]
-        if isinstance(op, ReadOperand):
-            return self.fill(op.buffer)
+        if isinstance(op, ReadOperand | Subtile):
+            return self.fill(op.buffer if isinstance(op, ReadOperand) else op.tile)
         assert isinstance(op, Sweep)
         return op
 

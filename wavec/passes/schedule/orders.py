@@ -75,12 +75,13 @@ def simple(feeds: Feeds, stages: int, copies: Mapping[Sweep, Copy]) -> Order:
 
 
 def _read_phases(
-    products: Sequence[Multiply], reads: Sequence[ReadOperand], interleaved: bool
+    feeds: Feeds, products: Sequence[Multiply], reads: Sequence[ReadOperand], interleaved: bool
 ) -> dict[ReadOperand, int]:
     """The phase of each read, which is negative if it falls in the turn before."""
     wanted = defaultdict(list)
     for read in reads:
-        wanted[next(place for place, op in enumerate(products) if read.result in op.held_operands)].append(read)
+        fill = feeds.fill(read.buffer)
+        wanted[next(n for n, op in enumerate(products) if fill in map(feeds.fill, op.held_operands))].append(read)
     phases = {read: phase - interleaved for phase, some in wanted.items() for read in some}
     for phase, some in wanted.items():
         if len(some) == 2 and (phase - 1) % len(products) not in wanted:
@@ -101,7 +102,7 @@ def phased(feeds: Feeds, stages: int, copies: Mapping[Sweep, Copy], interleaved:
     def place(op: Op, where: list[list[Step]], phase: int, ahead: int) -> None:
         where[phase % count].append(Step(op, ahead - phase // count))
 
-    for read, phase in _read_phases(products, reads, interleaved).items():
+    for read, phase in _read_phases(feeds, products, reads, interleaved).items():
         fill = feeds.fill(read.buffer)
         sweeps, loads = feeds.sweeps([fill]), feeds.loads([fill])
         buffers[read.buffer] = stages if fill in copies else 1

@@ -103,22 +103,34 @@ class _Cutter:
             self.operands[key] = self.build.define(ReadOperand(own, addresses), TileType(dims, buffer.dtype, held))
         return self.operands[key]
 
-    def cuts(self, op: Multiply, buffer: Value) -> list[Halves]:
+    def can_stage_halves(self, op: Multiply, buffer: Value) -> bool:
         dim, fill = op.free_dim(buffer), self.feeds.fill(buffer)
-        sweeps = self.feeds.sweeps([fill]) if not self.feeds.obstacle(fill) else [fill]
+        sweeps = [fill] if self.feeds.obstacle(fill) else self.feeds.sweeps([fill])
         distributions = [op.distribution, *op.distributions(buffer), *(each.distribution for each in sweeps)]
-        if not all(each.can_halve(dim) for each in distributions if each and dim in each.dims):
+        return all(each.can_halve(dim) for each in distributions if each and dim in each.dims)
+
+    def halves(self, dim: str, cut: bool) -> list[Halves]:
+        if not cut:
             return [()]
         self.sizes[half_of(dim)] = self.sizes[dim] // 2
         return [((dim, half),) for half in range(2)]
 
     def multiply(self, op: Multiply) -> None:
         # One half of the outer operand is held at a time, so that one is the larger.
-        outer, inner = sorted(op.held_operands, key=lambda each: -len(op.distributions(each)[0].fragments()))
+        sides = sorted(op.held_operands, key=lambda each: -len(op.distributions(each)[0].fragments()))
+        staged = {side: self.can_stage_halves(op, side) for side in sides}
+        # Two phases are the fewest, so if neither operand comes in halves, one is halved once it is in registers.
+        spare = next((side for side in sides if op.distributions(side)[0].can_halve(op.free_dim(side))), None)
+        cut = staged if any(staged.values()) else {side: side is spare for side in sides}
         parts, origins = [], []
-        for first, second in itertools.product(self.cuts(op, outer), self.cuts(op, inner)):
+        for first, second in itertools.product(*(self.halves(op.free_dim(side), cut[side]) for side in sides)):
+            tiles = {
+                side: self.operand(op, side, halves)
+                if staged[side]
+                else self.subtile(self.operand(op, side, ()), halves)
+                for side, halves in zip(sides, (first, second), strict=True)
+            }
             accumulator = self.subtile(op.accumulator, first + second)
-            tiles = {outer: self.operand(op, outer, first), inner: self.operand(op, inner, second)}
             vector, other = (tiles[each] for each in op.held_operands)
             distributions = (each.distribution for each in (accumulator, vector, other))
             quadrant = Multiply(vector, other, accumulator, *distributions, op.step, location=op.location)
@@ -128,7 +140,7 @@ class _Cutter:
 
 
 def cut_into_quadrants(loop: For, sizes: dict[str, int], gpu: Gpu) -> For:
-    """Every mma of the result takes its operands from a `ReadOperand`. `sizes` learns the new dimensions."""
+    """Every mma of the result takes its operands from registers. `sizes` learns the new dimensions."""
     cutter = _Cutter(loop, sizes, gpu)
     replaced = cutter.feeds.fills
     for op in loop.body.ops:

@@ -84,15 +84,19 @@ def _count_later_copies(steps: Sequence[Step], lead: int) -> list[Step]:
     ]
 
 
-def _carried(steps: Sequence[Step], yields: Sequence[Value]) -> tuple[list[tuple[Value, int]], int]:
+def _carried(steps: Sequence[Step], loop: For) -> tuple[list[tuple[Value, int]], int]:
     """The values that cross from one turn to the next, each with the turn that it is for, and the most sets of
     registers that any of them takes."""
     defined = {result: (place, step) for place, step in enumerate(steps) for result in step.op.results}
+    pure = {op.result: op for op in loop.body.ops if is_pure(op)}
     carried: dict[tuple[Value, int], None] = {}
     sets = 1
-    for place, (ahead, values) in enumerate([*((step.ahead, free_values(step.op)) for step in steps), (0, yields)]):
-        for value in values:
-            if value in defined:
+    users = [*((step.ahead, free_values(step.op)) for step in steps), (0, list(loop.body.yields))]
+    for place, (ahead, values) in enumerate(users):
+        for value in values:  # which grows, since a pure op runs where it is used
+            if value in pure:
+                values += [each for each in free_values(pure[value]) if each not in values]
+            elif value in defined:
                 source, producer = defined[value]
                 carried.update(dict.fromkeys((value, turn) for turn in range(ahead, producer.ahead)))
                 sets = max(sets, producer.ahead - ahead + (source < place))
@@ -106,7 +110,7 @@ def rotate(loop: For, steps: Sequence[Step], copies: Mapping[Value, int]) -> tup
     """
     lead = max(step.ahead for step in steps)
     steps = _count_later_copies(steps, lead)
-    carried, sets = _carried(steps, loop.body.yields)
+    carried, sets = _carried(steps, loop)
     rings = {buffer: [Value(buffer.type) for _ in range(count)] for buffer, count in copies.items()}
     prologue = _Turns(loop, loop.start, rings)
     prologue.build.ops += [
