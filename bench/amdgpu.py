@@ -14,6 +14,7 @@ from wavec.bench.compile_time import compile_times
 from wavec.bench.k_loop import k_loop
 from wavec.bench.rivals import Case, Run, run_iree, run_triton, run_wavec
 from wavec.bench.tables import WRONG, print_machine, print_table
+from wavec.simulator.timing import resources
 
 _CASES = (
     Case("gfx942", (128, 128, 64), 4),
@@ -21,29 +22,37 @@ _CASES = (
     Case("gfx942", (256, 256, 64), 8),
     Case("gfx950", (256, 256, 64), 8),
 )
-_FIGURES = ("overhead", "cover", "spills", "bank conflicts")
+_FIGURES = (
+    *("predicted % of peak", "registers", "spills", "scalar spills", "LDS KiB", "occupancy"),
+    *("bank conflicts", "overhead", "cover", "Options"),
+)
 _COMPILE_ROUNDS = 3
 
 
 def figures(run: Run) -> list[str]:
     if not run.exact:
         return [WRONG] * len(_FIGURES)
-    loop = k_loop(run.asm)
-    return [f"{loop.overhead:.2f}", f"{loop.cover:.2f}", str(loop.spills), f"{loop.conflicts(run.report):.2f}"]
+    loop, used = k_loop(run.asm), resources(run.asm, run.dynamic_lds)
+    counts = used.vector_registers, used.spilled_vector_registers, used.spilled_scalar_registers
+    return [
+        f"{100 * (run.report.matrix_busy or 0):.1f}",
+        *map(str, counts),
+        f"{used.lds_bytes / 1024:.4g}",
+        str(used.workgroups_per_unit),
+        *(f"{figure:.2f}" for figure in (loop.conflicts(run.report), loop.overhead, loop.cover)),
+        run.options,
+    ]
 
 
 def _peers() -> Iterator[list[object]]:
     for case in _CASES:
         runs = {
             "wavec stream-K": run_wavec(case),
-            "IREE matmul, static shape": run_iree(case),
+            "IREE matmul": run_iree(case),
             "Triton matmul": run_triton(case, streamk=False),
             "Triton stream-K": run_triton(case, streamk=True),
         }
-        ours = runs["wavec stream-K"]
-        for name, run in runs.items():
-            ratio = k_loop(run.asm).overhead / k_loop(ours.asm).overhead
-            yield [case, name, *figures(run), f"{ratio:.2f}" if run.exact and ours.exact else ""]
+        yield from ([case, name, *figures(run)] for name, run in runs.items())
 
 
 def _variants() -> Iterator[list[object]]:
@@ -68,7 +77,7 @@ def _compile_times() -> Iterator[list[object]]:
 
 
 _TABLES = {
-    "peers": (("Config", "Kernel", *_FIGURES, "overhead over wavec's"), _peers),
+    "peers": (("Config", "Kernel", *_FIGURES), _peers),
     "variants": (("Config", "dtype", "Layout", *_FIGURES), _variants),
     "compile": (
         ("Config", "wavec, s", "Triton, s", "Ratio", "wavec first, s", "Triton first, s", "Ratio"),

@@ -6,16 +6,19 @@ from pathlib import Path
 
 from iree.compiler import compile_str
 
+_TRANSPOSED_B = """indexing_maps = [
+    affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>, affine_map<(m, n, k) -> (m, n)>]"""
+
 
 def accumulator_of(dtype: str) -> str:
     return {"i8": "i32", "f64": "f64"}.get(dtype, "f32")
 
 
-def compile_to_assembly(source: str, target: str) -> str:
+def compile_to_assembly(source: str, target: str, *more_flags: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         flags = [f"--iree-rocm-target={target}", f"--iree-hal-dump-executable-intermediates-to={folder}"]
         flags += ["--iree-hal-target-device=hip", "--iree-input-demote-f64-to-f32=false", "--mlir-disable-threading"]
-        compile_str(source, extra_args=flags)
+        compile_str(source, extra_args=[*flags, *more_flags])
         (path,) = Path(folder).glob("*.rocmasm")
         return path.read_text()
 
@@ -53,12 +56,29 @@ def matmul_assembly(
       %n = tensor.dim %b, %c0 : {b}
       %empty = tensor.empty({dynamic}) : {c}
       %filled = linalg.fill ins(%zero : {out}) outs(%empty : {c}) -> {c}
-      %c = linalg.matmul
-          indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
-                           affine_map<(m, n, k) -> (m, n)>]
+      %c = linalg.matmul {_TRANSPOSED_B}
           {{compilation_info = #iree_codegen.compilation_info<
               lowering_config = #config, translation_info = #translation>}}
           ins(%a, %b : {a}, {b}) outs(%filled : {c}) -> {c}
       return %c : {c}
     }}"""
     return compile_to_assembly(source, target)
+
+
+@cache
+def ping_pong_assembly(target: str, n: int, k: int, tile_rows: int) -> str:
+    """The same product in f16, by IREE's micro-kernels. What divides M picks the one for 128 or for 256 rows."""
+    a, b, c = f"tensor<?x{k}xf16>", f"tensor<{n}x{k}xf16>", f"tensor<?x{n}xf32>"
+    source = f"""
+    func.func @main(%given: {a}, %b: {b}) -> {c} {{
+      %c0 = arith.constant 0 : index
+      %zero = arith.constant 0.0 : f32
+      %rows = tensor.dim %given, %c0 : {a}
+      %m = util.assume.int %rows<umin = 2048, umax = 16384, udiv = {tile_rows}> : index
+      %a = flow.tensor.tie_shape %given : {a}{{%m}}
+      %empty = tensor.empty(%m) : {c}
+      %filled = linalg.fill ins(%zero : f32) outs(%empty : {c}) -> {c}
+      %c = linalg.matmul {_TRANSPOSED_B} ins(%a, %b : {a}, {b}) outs(%filled : {c}) -> {c}
+      return %c : {c}
+    }}"""
+    return compile_to_assembly(source, target, "--iree-rocm-enable-tensor-ukernels")

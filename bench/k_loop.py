@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from wavec.simulator import Report
-from wavec.simulator.timing import loop_statements, resources
+from wavec.simulator.timing import loop_statements
 
 _UNIT = 16 * 16 * 16  # multiply-adds of the MFMA by which work is measured
 _TRIPS = 4  # round the loop, so that loads which stay in flight for several iterations reach their waits
@@ -24,7 +24,6 @@ class KLoop:
     """The leanest MFMA loop of a kernel, which is the one that full tiles take."""
 
     instructions: dict[int, str]  # by line of the assembly
-    spills: int  # of the whole kernel
 
     @property
     def work(self) -> float:
@@ -62,4 +61,4 @@ def k_loop(assembly: str) -> KLoop:
     instructions = {statement.line: statement.text for statement in loop_statements(assembly)}
     if not instructions:
         raise ValueError("the assembly has no loop with an MFMA")
-    return KLoop(instructions, resources(assembly).spilled_vector_registers)
+    return KLoop(instructions)

@@ -25,6 +25,7 @@ _TYPE_NAMES = {
     **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
 }
 _OPTIONS = ("num_warps", "num_stages", "matrix_instr_nonkdim", "kpack", "waves_per_eu")
+_KNOBS = ("use_block_pingpong", "use_async_copy")
 
 
 @dataclass(frozen=True)
@@ -53,15 +54,19 @@ def _compile(
     buffers: bool,
     settings: tuple[tuple[str, Any], ...],
 ) -> Compiled:
-    constants = {name: value for name, value in settings if name not in _OPTIONS}
+    constants = {name: value for name, value in settings if name not in _OPTIONS + _KNOBS}
     signature = dict(zip(kernel.arg_names, types, strict=False)) | dict.fromkeys(constants, "constexpr")
     attributes = {
         (number,): [["tt.divisibility", 16]] * aligned[number] + [["tt.pointer_range", 32]] * (buffers and "*" in kind)
         for number, kind in enumerate(types)
     }
-    compiled = triton.compile(
-        ASTSource(kernel, signature, constants, attributes),
-        target=GPUTarget("hip", target, 64),
-        options={name: value for name, value in settings if name in _OPTIONS},
-    )
+    with triton.knobs.amd.scope():
+        for name, value in settings:
+            if name in _KNOBS:
+                setattr(triton.knobs.amd, name, value)
+        compiled = triton.compile(
+            ASTSource(kernel, signature, constants, attributes),
+            target=GPUTarget("hip", target, 64),
+            options={name: value for name, value in settings if name in _OPTIONS},
+        )
     return Compiled(compiled.asm["amdgcn"], compiled.metadata.shared)

@@ -10,14 +10,24 @@ from typing import Any
 from wavec.bench.harness.results import Results
 from wavec.bench.harness.space import by
 from wavec.runtime.files import write_atomically
+from wavec.runtime.report import Report
 
 VERSION = 1
+_KERNEL_COLUMNS = ("registers", "lds_bytes", "occupancy", "pipeline", "stages", "predicted_matrix_busy")
 _COLUMNS = (
     *("name", "m", "n", "k", "layout", "dtype", "out_dtype", "target", "units", "kind", "label", "status", "rank"),
     *("tile", "schedule", "workgroups", "same_as", "basis", "seconds", "spread", "gflops", "peer_ratio"),
-    *("estimated_seconds", "reason"),
+    *("estimated_seconds", "reason", *_KERNEL_COLUMNS),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def _kernel_figures(report: Report | None) -> dict[str, object]:
+    if report is None:
+        return dict.fromkeys(_KERNEL_COLUMNS)
+    pipeline = (report.schedule.pipeline, report.schedule.stages) if report.schedule else (None, None)
+    figures = report.vector_registers, report.scratch_bytes, report.workgroups_per_unit, *pipeline, report.matrix_busy
+    return dict(zip(_KERNEL_COLUMNS, figures, strict=True))
 
 
 def _records(results: Results) -> Iterator[dict[str, Any]]:
@@ -51,6 +61,7 @@ def _records(results: Results) -> Iterator[dict[str, Any]]:
                 "peer_ratio": peer.seconds / seconds if peer and peer.seconds and seconds else None,
                 "estimated_seconds": row.estimated_seconds,
                 "reason": row.reason,
+                **_kernel_figures(row.report),
                 "samples": row.samples,
             }
 

@@ -40,13 +40,20 @@ _MOST_SHAPES, _MOST_CONFIGS, _MOST_TILES = 150, 100, 20_000  # past which a pict
 _MOST_NUMBERED, _LEAST_TEETH, _NAME_WIDTH = 16, 4, 36
 
 
-def _save(folder: Path, name: str, draw: Callable[[], Figure | None]) -> list[Path]:
+def render(draw: Callable[[], Figure | None]) -> bytes:
+    """A PNG in the project's style, whatever the user's settings are. It is empty if there was nothing to draw."""
+    image = io.BytesIO()
     with matplotlib.style.context(["default", _STYLE]):
-        if (figure := draw()) is None:
-            return []
-        figure.savefig(image := io.BytesIO(), format="png", dpi=130, metadata={"Software": None})
+        if (figure := draw()) is not None:
+            figure.savefig(image, format="png", dpi=130, metadata={"Software": None})
+    return image.getvalue()
+
+
+def _save(folder: Path, name: str, draw: Callable[[], Figure | None]) -> list[Path]:
+    if not (image := render(draw)):
+        return []
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(path := folder / f"{name}.png", image.getvalue())
+    write_atomically(path := folder / f"{name}.png", image)
     return [path]
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from wavec.bench.harness.shape import Shape
+from wavec.errors import ConfigError
+from wavec.ir.schedule import Pipeline
 from wavec.kernels.streamk import GemmConfig, choose_cpu
 from wavec.kernels.streamk.choose import choose
 from wavec.kernels.streamk.choose_gpu import gpu_tiles
@@ -33,6 +35,7 @@ def label_of(config: Any) -> str:
     else:
         return str(config)
     parts += [config.waves and f"{by(config.waves)} waves", "fenced" if config.hand_off == "fenced" else None]
+    parts += [config.pipeline, config.stages and f"{config.stages} stage{'s' * (config.stages != 1)}"]
     return " ".join(str(part) for part in parts if part) or DEFAULT
 
 
@@ -54,11 +57,27 @@ class Space:
     schedules: Sequence[Schedule] = ()
     workgroups: Sequence[int] = ()
     waves: Sequence[int | tuple[int, int]] = ()
+    pipelines: Sequence[Pipeline] = ()
+    stages: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         """Refuses a bad value before the sweep starts."""
-        for tile, schedule, workgroups, waves in itertools.zip_longest(*dataclasses.astuple(self)):
-            GemmConfig(tile=tile, workgroups=workgroups, schedule=schedule, waves=waves)
+        for tile, schedule, workgroups, waves, pipeline, stages in itertools.zip_longest(*dataclasses.astuple(self)):
+            GemmConfig(tile=tile, workgroups=workgroups, schedule=schedule, waves=waves, pipeline=pipeline)
+            GemmConfig(stages=stages)
+        self._pipelinings()
+
+    def _pipelinings(self) -> list[GemmConfig]:
+        """A pipeline and a count of stages that do not go together are left out, so long as some pair does."""
+        found, refusals = [], []
+        for pipeline, stages in itertools.product([*self.pipelines] or (None,), [*self.stages] or (None,)):
+            try:
+                found.append(GemmConfig(pipeline=pipeline, stages=stages))
+            except ConfigError as refusal:
+                refusals.append(refusal)
+        if not found:
+            raise refusals[0]
+        return found
 
     def configs(self, shape: Shape, target: Target, units: int) -> dict[str, GemmConfig]:
         """The model's pick and the stored tuning come first, to be compared with the rest."""
@@ -70,9 +89,10 @@ class Space:
         tiles = self.tiles or sorted(
             gpu_tiles(problem, form) if on_gpu else {*choose_cpu.cpu_tiles(problem, form), *_MORE_CPU_TILES}
         )
-        for tile, schedule, waves in itertools.product(tiles, self.schedules or SCHEDULES, [*self.waves] or (None,)):
+        choices = tiles, self.schedules or SCHEDULES, [*self.waves] or (None,), self._pipelinings()
+        for tile, schedule, waves, base in itertools.product(*choices):
             for workgroups in self.workgroups or _counts(schedule, units, on_gpu):
-                config = GemmConfig(tile=tile, workgroups=workgroups, schedule=schedule, waves=waves)
+                config = dataclasses.replace(base, tile=tile, workgroups=workgroups, schedule=schedule, waves=waves)
                 found[label_of(config)] = config
         return found
 

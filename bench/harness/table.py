@@ -6,7 +6,10 @@ from collections.abc import Iterator, Sequence
 from wavec.bench.harness.results import Result, Results, ranking_seconds
 from wavec.bench.harness.shape import Shape
 from wavec.bench.harness.space import DEFAULT, TUNED, by
+from wavec.runtime.report import Report
 from wavec.targets.amdgpu import GPUS
+
+_KERNEL_HEADER = ("registers", "LDS KiB", "occupancy", "pipeline", "predicted MFMA")
 
 
 def basis(results: Results) -> str:
@@ -45,6 +48,19 @@ def _aligned(rows: Sequence[Sequence[str]], texts: int) -> Iterator[str]:
         yield f"  {'  '.join(cells)}".rstrip()
 
 
+def _kernel_cells(report: Report | None) -> list[str]:
+    if report is None:
+        return [""] * len(_KERNEL_HEADER)
+    schedule = report.schedule
+    return [
+        str(report.vector_registers),
+        f"{report.scratch_bytes / 1024:.4g}",
+        str(report.workgroups_per_unit),
+        f"{schedule.pipeline} x{schedule.stages}" if schedule and schedule.pipeline else "",
+        "" if report.matrix_busy is None else f"{report.matrix_busy:.0%}",
+    ]
+
+
 def _cells(rank: str, row: Result, best: float, estimated: bool) -> list[str]:
     seconds, choice = ranking_seconds(row), row.choice
     return [
@@ -57,6 +73,7 @@ def _cells(rank: str, row: Result, best: float, estimated: bool) -> list[str]:
         f"{row.shape.flops / seconds / (1e12 if estimated else 1e9):,.1f}",
         "" if row.spread is None else f"{row.spread:.0%}",
         f"{best / seconds:.2f}" if best else "",
+        *_kernel_cells(row.report),
     ]
 
 
@@ -68,7 +85,7 @@ def _shape_lines(results: Results, shape: Shape, top: int | None) -> Iterator[st
     ]
     if listed := shown + [("peer", row) for row in results.ranked(shape, peers=True)]:
         figures = ("est. µs", "est. TFLOP/s") if results.estimated else ("µs", "GFLOP/s")
-        header = ["rank", "config", "tile", "schedule", "workgroups", *figures, "spread", "of best"]
+        header = ["rank", "config", "tile", "schedule", "workgroups", *figures, "spread", "of best", *_KERNEL_HEADER]
         best = ranking_seconds(ranked[0]) if ranked else 0
         yield from _aligned([header, *(_cells(rank, row, best, results.estimated) for rank, row in listed)], 4)
     if hidden := len(ranked) - len(shown):

@@ -3,8 +3,10 @@ from types import SimpleNamespace
 import pytest
 
 from wavec.bench.amdgpu import figures
+from wavec.bench.iree_matmul import ping_pong_assembly
 from wavec.bench.k_loop import k_loop
-from wavec.bench.rivals import Case, run_iree, run_triton, run_wavec
+from wavec.bench.rivals import Case, TritonOptions, run_iree, run_triton, run_wavec
+from wavec.simulator.timing import predict
 
 from ..simulator import handwritten
 
@@ -17,8 +19,7 @@ def kernel(*loops):
     lines = ["s_mov_b32 s0, 0"]
     for number, body in enumerate(loops):
         lines += [f".LBB0_{number}: ; a comment", *body, f"s_cbranch_scc1 .LBB0_{number}"]
-    counts = "    .sgpr_spill_count: 9\n    .vgpr_spill_count: 3\n.end_amdgpu_metadata"
-    return handwritten.kernel("\n".join(lines)).replace(".end_amdgpu_metadata", counts)
+    return handwritten.kernel("\n".join(lines))
 
 
 @pytest.mark.parametrize(
@@ -33,7 +34,7 @@ def kernel(*loops):
 )
 def test_overhead_and_cover(body, overhead, cover):
     loop = k_loop(kernel(["s_nop 0"], [MFMA, *["v_mov_b32 v0, 0"] * 9], body))
-    assert (loop.overhead, loop.cover, loop.spills) == (overhead, cover, 3)
+    assert (loop.overhead, loop.cover) == (overhead, cover)
 
 
 def test_conflicts_count_only_the_loop():
@@ -45,16 +46,37 @@ def test_conflicts_count_only_the_loop():
         loop.conflicts(SimpleNamespace(lines={}))
 
 
-@pytest.mark.parametrize(
-    "rival",
-    [run_wavec, run_iree, lambda case: run_triton(case, streamk=False), lambda case: run_triton(case, streamk=True)],
-    ids=["wavec", "IREE", "Triton matmul", "Triton stream-K"],
-)
-def test_each_rival_is_exact_and_has_figures(rival, monkeypatch, tmp_path):
+@pytest.fixture
+def private_triton(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
+
+
+@pytest.mark.parametrize(
+    "rival",
+    [run_wavec, run_iree, lambda case: run_triton(case, True, [TritonOptions(64, 2, 16, 2)])],
+    ids=["wavec", "IREE", "Triton stream-K"],
+)
+def test_each_rival_is_exact_and_has_figures(rival, private_triton):
     run = rival(Case("gfx942", (128, 128, 64), 4))
     assert run.exact
     assert k_loop(run.asm).work % (128 * 128 * 64 / 16**3 / 4) == 0
-    assert all(float(figure) >= 0 for figure in figures(run))
+    predicted, registers, spills, _, lds, occupancy, *_ = figures(run)
+    assert 40 < float(predicted) <= 100 and int(registers) > 64 and spills == "0"
+    assert int(occupancy) == min(64 // float(lds), 512 // int(registers))
+    assert run.report.matrix_busy == pytest.approx(predict(run.asm, run.dynamic_lds).matrix_busy)
     assert set(figures(run._replace(exact=False))) == {"WRONG"}
+
+
+def test_triton_is_shown_at_its_best_whatever_the_environment(private_triton, monkeypatch):
+    monkeypatch.setenv("TRITON_HIP_USE_BLOCK_PINGPONG", "0")
+    unpipelined, ping_pong = TritonOptions(64, 1, 16, 2), TritonOptions(64, 2, 16, 2)
+    run = run_triton(Case("gfx942", (128, 256, 64), 8), False, [unpipelined, ping_pong])
+    assert run.exact and run.options == str(ping_pong)
+    assert "s_setprio" in run.asm and run.report.matrix_busy > 0.9
+
+
+def test_irees_micro_kernel_reaches_half_of_gfx950s_peak_with_its_shallow_mfmas():
+    prediction = predict(ping_pong_assembly("gfx950", 1024, 8192, 256))
+    assert prediction.matrix_busy == pytest.approx(0.5, abs=0.01)
+    assert next(iter(prediction.idle_cycles)) == "MFMAs below the best rate"

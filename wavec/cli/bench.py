@@ -58,6 +58,8 @@ def bench(
     schedules: sweeping.Schedules = None,
     workgroups: sweeping.Workgroups = None,
     waves: sweeping.Waves = None,
+    pipelines: sweeping.Pipelines = None,
+    stages: sweeping.Stages = None,
     rounds: sweeping.Rounds = 5,
     peers: Annotated[bool, typer.Option(help="Time torch, NumPy and IREE's own matmul too.")] = True,
     top: Annotated[int, typer.Option(metavar="N", min=0, help="Configs to list for each shape, or 0 for all.")] = 5,
@@ -72,7 +74,7 @@ def bench(
     """
     with explained():
         shapes = sweeping.gather_shapes(files, sizes, suites, layout, dtype, out_dtype)
-        space = sweeping.gather_space(tiles, schedules, workgroups, waves)
+        space = sweeping.gather_space(tiles, schedules, workgroups, waves, pipelines, stages)
         _check_outputs(files or [], {"--csv": csv, "--json": json}, plots)
         with sweeping.progress_bar() as progress:
             results = sweep(shapes, space, target=target, rounds=rounds, peers=peers, progress=progress)

@@ -12,7 +12,18 @@ import typer
 
 from wavec.cli.emit import Stage, emit
 from wavec.cli.messages import explained
-from wavec.cli.options import HandOffOption, Output, Target, Waves, parse_definitions, parse_waves
+from wavec.cli.options import (
+    HandOffOption,
+    Output,
+    PipelineOption,
+    Stages,
+    Target,
+    Timeline,
+    Waves,
+    parse_definitions,
+    parse_waves,
+)
+from wavec.cli.timeline import check_timeline, write_timeline
 from wavec.errors import KernelError, Location, is_internal
 from wavec.runtime.config import Config
 from wavec.runtime.kernel import Kernel
@@ -71,8 +82,11 @@ def compile_kernel(
     ] = None,
     waves: Waves = None,
     hand_off: HandOffOption = "write-through",
+    pipeline: PipelineOption = None,
+    stages: Stages = None,
     stage: Annotated[Stage, typer.Option("--emit", help="What to give.")] = "report",
     output: Output = None,
+    timeline: Timeline = None,
 ) -> None:
     """Compile a kernel for packed, aligned arguments. Its file is run, as an import would run it."""
     with explained():
@@ -82,10 +96,14 @@ def compile_kernel(
         path = Path(file)
         if not path.is_file():
             raise ValueError(f"there is no file {path}")
-        if output is not None and output.exists() and output.samefile(path):
-            raise ValueError(f"-o would overwrite the kernel's source, {path}")
-        find_target(target)
-        config = Config(parse_definitions(definitions or []), waves=parse_waves(waves), hand_off=hand_off)
+        for option, written in (("-o", output), ("--timeline", timeline)):
+            if written is not None and written.exists() and written.samefile(path):
+                raise ValueError(f"{option} would overwrite the kernel's source, {path}")
+        check_timeline(timeline, find_target(target), output)
+        values = parse_definitions(definitions or [])
+        config = Config(values, waves=parse_waves(waves), hand_off=hand_off, pipeline=pipeline, stages=stages)
         with _running(path):
             compiled = _find_kernel(path, name).compile(target, config)
+        if timeline is not None:
+            write_timeline(timeline, compiled.report.prediction, f"{name} on {target}")
         emit(compiled, stage, output)

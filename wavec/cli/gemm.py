@@ -7,9 +7,20 @@ import typer
 
 from wavec.cli.emit import Stage, emit
 from wavec.cli.messages import WRONG, explained, fail
-from wavec.cli.options import HandOffOption, Output, Target, Waves, parse_tile, parse_waves
+from wavec.cli.options import (
+    HandOffOption,
+    Output,
+    PipelineOption,
+    Stages,
+    Target,
+    Timeline,
+    Waves,
+    parse_tile,
+    parse_waves,
+)
 from wavec.cli.run import Request, run_gemm
 from wavec.cli.summary import summarize
+from wavec.cli.timeline import check_timeline, write_timeline
 from wavec.dtypes import as_dtype
 from wavec.kernels.streamk import GemmConfig
 from wavec.kernels.streamk.config import Schedule
@@ -56,6 +67,8 @@ def gemm(
     workgroups: Annotated[int | None, typer.Option(metavar="N", help="How many share the work.")] = None,
     schedule: Annotated[Schedule | None, typer.Option(help="How they share it.")] = None,
     hand_off: HandOffOption = "write-through",
+    pipeline: PipelineOption = None,
+    stages: Stages = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Picks the simulator's interleaving of waves.")] = 0,
     resident: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Workgroups that the simulator runs at once. By default all.")
@@ -64,6 +77,7 @@ def gemm(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")] = False,
     stage: Annotated[Stage | None, typer.Option("--emit", help="Give this, and run nothing.")] = None,
     output: Output = None,
+    timeline: Timeline = None,
 ) -> None:
     """Run, verify and time a GEMM. What is not given is chosen for the shape and the device.
 
@@ -72,17 +86,33 @@ def gemm(
     with explained():
         problem, model = _problem(m, n, k, dtype, out_dtype), find_target(target)
         config = GemmConfig(
-            tile=parse_tile(tile), workgroups=workgroups, schedule=schedule, waves=parse_waves(waves), hand_off=hand_off
+            tile=parse_tile(tile),
+            workgroups=workgroups,
+            schedule=schedule,
+            waves=parse_waves(waves),
+            hand_off=hand_off,
+            pipeline=pipeline,
+            stages=stages,
         )
+        check_timeline(timeline, model, output)
+        title = f"{m}x{n}x{k} {problem.dtype} {layout} GEMM on {target}"
         if stage is not None:
             if as_json or compare:
                 raise ValueError(f"--emit runs nothing, so {'--json' if as_json else '--compare'} does not apply")
             units = model.compute_units if isinstance(model, Gpu) else thread_count()
-            emit(compile_gemm(problem, layout, target, units, config), stage, output)
+            compiled = compile_gemm(problem, layout, target, units, config)
+            if timeline is not None:
+                write_timeline(timeline, compiled.report.prediction, title)
+            emit(compiled, stage, output)
             return
         if output is not None:
             raise ValueError("-o needs --emit, to say what to write")
-        outcome = run_gemm(Request(problem, layout, model, config, compare, seed, resident))
+        outcome, prediction = run_gemm(
+            Request(problem, layout, model, config, compare, seed, resident), timeline is not None
+        )
     typer.echo(json.dumps(outcome) if as_json else summarize(outcome))
     if not outcome["correct"]:
         fail(f"the result is wrong: {outcome['mistake']}", WRONG)
+    if timeline is not None:
+        with explained():
+            write_timeline(timeline, prediction, title)

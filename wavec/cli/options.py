@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from wavec.ir.schedule import MAX_STAGES, Pipeline
 from wavec.runtime.config import HandOff
 from wavec.targets.lookup import NAMES
 
@@ -13,6 +14,13 @@ Waves = Annotated[
     str | None, typer.Option(metavar="N|RxC", help="Waves of a GPU workgroup: a count, or rows by columns such as 2x4.")
 ]
 HandOffOption = Annotated[HandOff, typer.Option(help="How a GPU workgroup passes data to another.")]
+PipelineOption = Annotated[Pipeline | None, typer.Option(help="How a GPU orders a loop that multiplies.")]
+Stages = Annotated[
+    int | None, typer.Option(metavar="N", min=1, max=MAX_STAGES, help="Turns whose operands a GPU has loaded at once.")
+]
+Timeline = Annotated[
+    Path | None, typer.Option(metavar="FILE.png", help="Draw what each wave is predicted to do in a turn of the loop.")
+]
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write what --emit gives here, not to stdout.")
 ]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wavec.bench.timing import interleave, speed_ratios
 from wavec.bench.trial import Trial
@@ -14,11 +14,15 @@ from wavec.kernels.streamk import GemmConfig
 from wavec.kernels.streamk.plan import compile_gemm, plan_gemm
 from wavec.kernels.streamk.problem import Problem
 from wavec.kernels.streamk.storage import packed_form
+from wavec.runtime.compiled import CompiledKernel
 from wavec.runtime.devices import Device, find_device
 from wavec.runtime.hip import find_gpu
 from wavec.runtime.simulated import simulate
 from wavec.targets.cpu import host
 from wavec.targets.model import Gpu, Target
+
+if TYPE_CHECKING:
+    from wavec.simulator.timing import Prediction
 
 _ROUNDS = 5
 
@@ -34,11 +38,15 @@ class Request:
     resident: int | None
 
 
+def _compile(request: Request, device: Device) -> CompiledKernel:
+    """Refuses a config that cannot work, before any data is made."""
+    return compile_gemm(request.problem, request.layout, device.target.name, device.compute_units, request.config)
+
+
 def _settings(request: Request, device: Device) -> dict[str, Any]:
-    """Also refuses a config that cannot work, before any data is made."""
     problem, target, units = request.problem, device.target, device.compute_units
     plan = plan_gemm(problem, target, units, request.config, packed_form(problem, request.layout))
-    compile_gemm(problem, request.layout, target.name, units, request.config)
+    _compile(request, device)
     return {
         "m": problem.m,
         "n": problem.n,
@@ -104,34 +112,55 @@ def _progress() -> Iterator[Callable[[float, int], None]]:
     yield show
 
 
-def _simulated(request: Request) -> dict[str, Any]:
+def _simulated(request: Request) -> tuple[dict[str, Any], "Prediction | None"]:
     from wavec.simulator import Fault
 
     name = request.target.name
     if request.compare:
         raise ValueError(f"--compare needs a real {name}. There is none here, and the simulator gives no timings.")
     with _progress() as progress, simulate(name, request.seed, request.resident, progress=progress) as simulation:
-        settings = _settings(request, simulation)
+        settings, compiled = _settings(request, simulation), _compile(request, simulation)
         trial = Trial(request.problem, request.layout, request.config)
         note(f"There is no {name} here, so its assembly runs in the simulator.")
         try:
             outcome = settings | _verdict(trial.mistake(launches=1))
         except Fault as fault:
-            return settings | _verdict(str(fault))
+            return settings | _verdict(str(fault)), None
     for report in simulation.reports:
         outcome["counts"] = {
             "instructions": dict(report.instructions),
             "global_bytes": dict(report.global_bytes),
             "lds_conflict_cycles": report.lds_conflict_cycles,
         }
-    return outcome
+    # An empty problem launches nothing.
+    prediction = (simulation.reports[-1] if simulation.reports else compiled.report).prediction
+    return outcome | _predicted(compiled, prediction), prediction
 
 
-def run_gemm(request: Request) -> dict[str, Any]:
+def _predicted(compiled: CompiledKernel, prediction: "Prediction | None") -> dict[str, Any]:
+    schedule = compiled.report.schedule
+    return {
+        "pipeline": schedule and schedule.pipeline,
+        "stages": schedule and schedule.stages,
+        "predicted": prediction
+        and {
+            "matrix_busy": prediction.matrix_busy,
+            "turn_cycles": prediction.turn_cycles,
+            "idle_cycles": dict(prediction.idle_cycles),
+            "bytes_in_flight": prediction.bytes_in_flight,
+            "assumptions": prediction.assumptions,
+        },
+    }
+
+
+def run_gemm(request: Request, predict: bool = False) -> tuple[dict[str, Any], "Prediction | None"]:
+    """The outcome, and the prediction for the K loop. A run on a real GPU makes one only if asked to `predict`."""
     target = request.target
     if isinstance(target, Gpu):
-        location = find_gpu(target.name)
-        return _timed(request, location) if location else _simulated(request)
+        if (location := find_gpu(target.name)) is None:
+            return _simulated(request)
+        outcome = _timed(request, location)
+        return outcome, _compile(request, find_device(location)).report.prediction if predict else None
     if target is not host():
         raise ValueError(f"this CPU runs {host().name} code, not {target.name}. Use `--target cpu`, or add `--emit`.")
-    return _timed(request, "cpu")
+    return _timed(request, "cpu"), None

@@ -36,4 +36,13 @@ def summarize(outcome: Mapping[str, Any]) -> str:
         rows["instructions"] = _counted(counts["instructions"])
         rows["global bytes"] = _counted(counts["global_bytes"])
         rows["LDS conflicts"] = f"{counts['lds_conflict_cycles']:,} cycles"
+    if "pipeline" in outcome:
+        pipeline, stages = outcome["pipeline"], outcome["stages"]
+        rows["pipeline"] = f"{pipeline}, {stages} stage{'s' * (stages != 1)}" if pipeline else "none"
+    if predicted := outcome.get("predicted"):
+        rows["predicted"] = f"{predicted['matrix_busy']:.1%} of the MFMA peak in the K loop, by a model and not timed"
+        idle = _counted(predicted["idle_cycles"]) or "none"
+        rows["  idle cycles"] = f"{idle}, in a turn of {predicted['turn_cycles']:,}"
+        if predicted["assumptions"]:
+            rows["  assuming"] = "; ".join(predicted["assumptions"])
     return "\n".join(f"{label:<15}{text}" for label, text in rows.items())

@@ -15,6 +15,7 @@ from wavec.bench.harness.space import Space
 from wavec.bench.harness.sweeps import MAX_ROUNDS, Progress
 from wavec.cli.messages import WRONG, fail, note
 from wavec.cli.options import parse_tile, parse_waves
+from wavec.ir.schedule import PIPELINES, Pipeline
 from wavec.kernels.streamk.config import Schedule
 
 INTERRUPTED = 130
@@ -35,6 +36,10 @@ Schedules = Annotated[
 ]
 Workgroups = Annotated[list[int] | None, typer.Option(metavar="N", help="A count to try. Repeatable.")]
 Waves = Annotated[list[str] | None, typer.Option(metavar="N|RxC", help="Waves of a GPU workgroup to try. Repeatable.")]
+Pipelines = Annotated[
+    list[str] | None, typer.Option("--pipeline", metavar="NAME", help=f"For a GPU: {', '.join(PIPELINES)}. Repeatable.")
+]
+Stages = Annotated[list[int] | None, typer.Option(metavar="N", help="Stages of a GPU's pipeline to try. Repeatable.")]
 Rounds = Annotated[int, typer.Option(metavar="N", min=1, max=MAX_ROUNDS, help="Turns that each config is timed for.")]
 
 
@@ -65,13 +70,20 @@ def gather_shapes(
 
 
 def gather_space(
-    tiles: list[str] | None, schedules: list[str] | None, workgroups: list[int] | None, waves: list[str] | None
+    tiles: list[str] | None,
+    schedules: list[str] | None,
+    workgroups: list[int] | None,
+    waves: list[str] | None,
+    pipelines: list[str] | None,
+    stages: list[int] | None,
 ) -> Space:
     return Space(
         [tile for text in tiles or [] if (tile := parse_tile(text)) is not None],
         cast(list[Schedule], schedules or []),
         workgroups or [],
         [count for text in waves or [] if (count := parse_waves(text)) is not None],
+        cast(list[Pipeline], pipelines or []),
+        stages or [],
     )
 
 

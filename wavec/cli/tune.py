@@ -21,6 +21,8 @@ def tune(
     schedules: sweeping.Schedules = None,
     workgroups: sweeping.Workgroups = None,
     waves: sweeping.Waves = None,
+    pipelines: sweeping.Pipelines = None,
+    stages: sweeping.Stages = None,
     rounds: sweeping.Rounds = 5,
 ) -> None:
     """Time the configs on each shape, and store the winner for later calls that give no config.
@@ -29,7 +31,7 @@ def tune(
     """
     with explained():
         shapes = sweeping.gather_shapes(files, sizes, suites, layout, dtype, out_dtype)
-        space = sweeping.gather_space(tiles, schedules, workgroups, waves)
+        space = sweeping.gather_space(tiles, schedules, workgroups, waves, pipelines, stages)
         with sweeping.progress_bar() as progress:
             results = harness.tune(shapes, space, target=target, rounds=rounds, progress=progress)
         stored = sum(results.best(shape) is not None for shape in results.by_shape)

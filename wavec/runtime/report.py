@@ -51,13 +51,18 @@ class Report:
     prediction: "Prediction | None" = None  # for the leanest MFMA loop, if there is one
 
     @property
+    def schedule(self) -> LoopSchedule | None:
+        """Of the first loop that got a pipeline, or else of the first that holds an mma."""
+        return min(self.schedules, key=lambda schedule: schedule.pipeline is None, default=None)
+
+    @property
     def matrix_busy(self) -> float | None:
-        """The predicted share of the MFMA peak in that loop, from 0 to 1."""
+        """The predicted share of the MFMA peak in the K loop, from 0 to 1."""
         return self.prediction.matrix_busy if self.prediction else None
 
     @property
     def turn_cycles(self) -> int | None:
-        """The predicted cycles in which every wave of a compute unit makes one turn of that loop."""
+        """The predicted cycles in which every wave of a compute unit makes one turn of the K loop."""
         return self.prediction.turn_cycles if self.prediction else None
 
     @property

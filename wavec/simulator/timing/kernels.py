@@ -1,7 +1,7 @@
 """Predicts a kernel's K loop from its assembly, or from a simulated launch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 import numpy as np
@@ -42,7 +42,11 @@ def predict(asm: str, dynamic_lds: int = 0) -> Prediction | None:
 def predict_launch(launch: Launch) -> Prediction | None:
     """With the bank conflicts and cache lines of the launch, if it ever entered the loop."""
     entered = any(is_mfma(each) and each.line in launch.accesses.executions for each in loop_statements(launch.asm))
-    return _predict(launch.asm, launch.dynamic_lds, launch) if entered else predict(launch.asm, launch.dynamic_lds)
+    if entered:
+        return _predict(launch.asm, launch.dynamic_lds, launch)
+    if (found := predict(launch.asm, launch.dynamic_lds)) is None:
+        return None
+    return replace(found, assumptions=("the loop runs, which in this launch it did not", *found.assumptions))
 
 
 def _predict(asm: str, dynamic_lds: int, launch: Launch | None) -> Prediction | None:

@@ -124,9 +124,10 @@ def _blame(activities: Array, rates_reached: Array) -> Counter[str]:
             lost["no wave on the SIMD"] += int(idle.sum())
             continue
         blamed = moving[:, idle] & (local[:, None] | ~moving[local][:, idle].any(axis=0))
-        shares = np.bincount(activities[:, idle].ravel(), (blamed / blamed.sum(axis=0)).ravel())
-        for activity, share in zip(Activity, shares, strict=False):
-            # With the pipe free, only vector arithmetic can hold up an MFMA.
-            lost[str(Activity.VECTOR_ALU if activity is Activity.MFMA else activity)] += share
+        # Only vector arithmetic keeps an MFMA from a free pipe. Another SIMD's MFMAs keep this one at a barrier.
+        instead = np.where(local, Activity.VECTOR_ALU, Activity.BARRIER)[:, None]
+        causes = np.where(activities == Activity.MFMA, instead, activities)[:, idle]
+        shares = np.bincount(causes.ravel(), (blamed / blamed.sum(axis=0)).ravel())
+        lost.update(dict(zip(map(str, Activity), shares, strict=False)))
         lost["MFMAs below the best rate"] += (1 - reached[~idle]).sum()
     return lost

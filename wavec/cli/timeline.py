@@ -1,0 +1,41 @@
+"""`--timeline`: checks its path before any work is done, and writes the picture."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wavec.cli.messages import note
+from wavec.runtime.files import write_atomically
+from wavec.targets.amdgpu import GPUS
+from wavec.targets.model import Gpu, Target
+
+if TYPE_CHECKING:
+    from wavec.simulator.timing import Prediction
+
+
+def check_timeline(path: Path | None, target: Target, output: Path | None) -> None:
+    if path is None:
+        return
+    if not isinstance(target, Gpu):
+        raise ValueError(
+            f"--timeline draws a GPU's waves, and {target.name} has none. Give --target {' or '.join(GPUS)}"
+        )
+    real = Path(os.path.realpath(path))
+    if real.exists() and not real.is_file():
+        raise ValueError(f"--timeline takes a file, but {path} is {'a folder' if real.is_dir() else 'something else'}")
+    if path.suffix.lower() != ".png":
+        raise ValueError(f"--timeline writes a PNG, so its file's name must end in .png, and {path} does not")
+    if not (real.parent.is_dir() and os.access(real.parent, os.W_OK)):
+        raise ValueError(f"--timeline cannot write in {real.parent}, which is no writable folder")
+    if output is not None and os.path.realpath(output) == str(real):
+        raise ValueError(f"-o and --timeline both name {path}")
+
+
+def write_timeline(path: Path, prediction: "Prediction | None", title: str) -> None:
+    if prediction is None:
+        raise ValueError("--timeline draws a loop that holds an MFMA, and this kernel has none")
+    from wavec.bench.harness.plots import render  # matplotlib is slow to import
+    from wavec.bench.timeline import draw_timeline
+
+    write_atomically(Path(os.path.realpath(path)), render(lambda: draw_timeline(prediction, title)))
+    note(f"wrote {path}")
