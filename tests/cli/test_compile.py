@@ -22,6 +22,10 @@ def test_definitions_and_waves_reach_the_compiler(wavec):
     assert re.search(f"gfx942: 8 waves.* {(128 + 256) * 64 * 2} bytes of LDS", result.stdout)
 
 
+def test_pipeline_and_stages_reach_the_compiler(wavec):
+    assert ": simple, 1 stage\n" in wavec(f"{GFX942} --pipeline simple --stages 1", GEMM).stdout
+
+
 def test_the_default_target_is_the_cpu(wavec):
     assert re.search("fma|fmla", wavec("compile --emit asm", GEMM).stdout)
 

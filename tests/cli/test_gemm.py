@@ -138,6 +138,17 @@ def test_a_gpu_target_is_simulated_and_never_timed(wavec):
     assert not re.search(r"FLOP|\bms\b|speed", text)
 
 
+def test_a_simulated_run_gives_its_pipeline_and_a_prediction(wavec):
+    outcome = outcome_of(wavec(f"{SIMULATED} --pipeline simple --stages 1 --json"))
+    assert (outcome["pipeline"], outcome["stages"]) == ("simple", 1)
+    predicted = outcome["predicted"]
+    busy, cycles = predicted["matrix_busy"], predicted["turn_cycles"]
+    assert sum(predicted["idle_cycles"].values()) == pytest.approx((1 - busy) * cycles, abs=5)
+    assert cycles > 750 and predicted["assumptions"] == []  # with one stage, each turn waits for its loads
+    text = wavec(f"{SIMULATED} --pipeline simple --stages 1").stdout
+    assert re.search(rf"pipeline +simple, 1 stage\npredicted +{busy:.1%} of the MFMA peak.*not timed", text)
+
+
 def test_a_simulated_fault_is_a_wrong_result(wavec, monkeypatch):
     from wavec import simulator
 
@@ -205,6 +216,9 @@ def test_hand_off_chooses_the_fences(wavec):
         ("gemm 8 8 8 --tile 128x256", "such as 128x256x64"),
         ("gemm 8 8 8 --tile 0x16x16", "tile = (0, 16, 16)"),
         ("gemm 8 8 8 --waves many", "such as 8 or 2x4"),
+        ("gemm 8 8 8 --pipeline fast", "--pipeline"),
+        ("gemm 8 8 8 --stages 0", "--stages"),
+        ("gemm 8 8 8 --target gfx942 --pipeline ping-pong --stages 1", "loads ahead"),
         ("gemm 8 8 8 --workgroups 0 --json", "workgroups = 0"),
         ("gemm 8 8 8 --target gfx942 --tile 512x512x512 --json", "LDS"),
         ("gemm 8 8 8 --target gfx942 --dtype f8e4m3fn", "f8e4m3fnuz"),

@@ -1,12 +1,13 @@
 import csv
 import json
+import re
 import sys
 
 import pytest
 
 from wavec.bench import cpu_suite, scaling
 from wavec.bench.harness import Shape, judges, read_shapes, space, subjects
-from wavec.kernels.streamk import choose_cpu, launch, plan
+from wavec.kernels.streamk import GemmConfig, choose_cpu, launch, plan
 from wavec.kernels.streamk.config import Choice
 from wavec.kernels.streamk.tuning import read_tunings
 
@@ -50,6 +51,48 @@ def test_bench_estimates_for_a_missing_gpu_and_goes_on_past_a_bad_tile(wavec):
     assert done.exit_code == 0, done.output
     assert done.stdout.startswith("Estimated for gfx942 by a model, not measured")
     assert done.stdout.count("FAILED: 32x32x24 streamk on 2") == done.stdout.count("est. µs") == 2
+
+
+def test_bench_tries_each_pipeline_and_shows_what_the_kernel_takes(wavec, tmp_path):
+    line = "bench --shape 64x64x256 --target gfx942 --tile 32x32x32 --schedule streamk --workgroups 2 --waves 4 --top 0"
+    overrides = "--pipeline simple --pipeline interleaved --stages 1"  # only the first can have one stage
+    done = wavec(f"{line} {overrides}", "--csv", tmp_path / "out.csv", "--json", tmp_path / "out.json")
+    assert done.exit_code == 0, done.output
+    records = {record["label"]: record for record in json.loads((tmp_path / "out.json").read_text())["results"]}
+    label = "32x32x32 streamk on 2 4 waves simple 1 stage"
+    assert records.keys() == {"default", label}
+    config = GemmConfig((32, 32, 32), 2, "streamk", 4, pipeline="simple", stages=1)
+    report = plan.compile_gemm(Shape(64, 64, 256).problem, "nt", "gfx942", 304, config).report
+    expected = {
+        "registers": report.vector_registers,
+        "lds_bytes": report.scratch_bytes,
+        "occupancy": report.workgroups_per_unit,
+        "pipeline": "simple",
+        "stages": 1,
+        "predicted_matrix_busy": report.matrix_busy,
+    }
+    assert expected.items() <= records[label].items()
+    with open(tmp_path / "out.csv", newline="") as file:
+        (row,) = (row for row in csv.DictReader(file) if row["label"] == label)
+    assert {name: row[name] for name in expected} == {name: str(value) for name, value in expected.items()}
+    assert re.search("registers +LDS KiB +occupancy +pipeline +predicted MFMA", done.stdout)
+    cells = f"{report.vector_registers} +{report.scratch_bytes // 1024} +{report.workgroups_per_unit} +simple x1"
+    assert re.search(f"{label} .* {cells} +{report.matrix_busy:.0%}", done.stdout)
+
+
+@pytest.mark.parametrize("command", ["bench", "tune"])
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ("--pipeline fast", "pipeline = 'fast'"),
+        ("--stages 2 --stages 0", "stages = 0"),
+        ("--pipeline ping-pong --stages 1", "loads ahead"),
+    ],
+)
+def test_a_bad_pipeline_is_refused_before_the_sweep(wavec, command, options, said):
+    done = wavec(f"{command} --shape 8x8x8 {options}")
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert said in done.stderr
 
 
 def test_a_wrong_result_fails_the_command_and_is_never_stored(wavec, monkeypatch, tunings):

@@ -50,6 +50,14 @@ def test_the_file_has_a_version_and_a_line_for_each_entry(tunings):
     }
 
 
+def test_the_file_keeps_a_pipeline_and_its_stages(tunings):
+    config = GemmConfig(tile=(64, 64, 64), workgroups=2, schedule="hybrid", pipeline="interleaved", stages=3)
+    store_tuning(CASE, Tuning(config, 1.0))
+    assert find_tuning(CASE).config == config
+    (entry,) = json.loads(tunings.read_text())["entries"]
+    assert (entry["pipeline"], entry["stages"]) == ("interleaved", 3)
+
+
 def test_neither_a_second_writer_nor_a_crash_loses_an_entry(tunings):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (

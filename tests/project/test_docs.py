@@ -26,7 +26,8 @@ def test_example(example, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", "docs/running.md", "docs/from-wave.md", "docs/tuning.md"]
+    "page",
+    ["README.md", "docs/tutorial.md", "docs/running.md", "docs/from-wave.md", "docs/tuning.md", "docs/timing.md"],
 )
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)

@@ -64,6 +64,14 @@ def test_the_report_agrees_with_the_assembly():
     assert report.loop["mfma"] == loop.count("v_mfma_f32_16x16x16_f16") > 0
     assert report.loop["mfma"] / report.loop["global"] == 64 / 8
     assert all(word in str(report) for word in ("registers", "0 spilled", "LDS", "occupancy", "K loop"))
+    assert report.spilled_scalar_registers == stated("sgpr_spill_count")
+    # Two workgroups put two waves on each SIMD, and an MFMA takes 16 cycles.
+    multiplying = 2 * 16 * report.loop["mfma"]
+    assert report.matrix_busy == pytest.approx(multiplying / report.turn_cycles, abs=0.001)
+    assert sum(report.idle_cycles.values()) == pytest.approx(report.turn_cycles - multiplying, abs=5)
+    assert report.bytes_in_flight >= 8 * report.loop["global"] * 1024 * 750 / report.turn_cycles * 0.95
+    assert f"predicted, not timed: {report.matrix_busy:.1%}" in str(report)
+    assert product().compile("cpu", SMALL).report.matrix_busy is None
 
 
 def test_a_spill_warns_at_the_users_line():

@@ -12,6 +12,7 @@ from ..assembly import Kernel, Statement
 if TYPE_CHECKING:
     from networkx import DiGraph
 
+_MFMA = re.compile(r"v_mfma\w+\dx\d")
 _NEVER_FALLS_THROUGH = ("s_branch", "s_setpc_b64", "s_endpgm", "s_trap")
 _LONG_BRANCH = re.compile(r"\(([\w.$]+)-[\w.$]+\)")  # the distance that is added to the address for an s_setpc
 _LONG_BRANCH_LENGTH = 8
@@ -33,7 +34,7 @@ class Loop:
 
 
 def is_mfma(statement: Statement) -> bool:
-    return statement.opcode.startswith("v_mfma")
+    return _MFMA.match(statement.opcode) is not None
 
 
 def _jump_targets(kernel: Kernel, index: int) -> list[int]:

@@ -68,7 +68,7 @@ def steady_state(
 
     # Waves may run at different speeds, so turns are counted by the work done.
     work = workgroups * sum(step.cycles for loop in loops for step in loop.steps if isinstance(step, Mfma))
-    turns = ISSUE * np.count_nonzero(running) / work
+    turns = ISSUE * max(1, int(running.sum())) / work
     idle = {
         cause: round(count * ISSUE / SIMDS / turns) for cause, count in _blame(activities, rates_reached).most_common()
     }

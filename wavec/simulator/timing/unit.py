@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from .hardware import ISSUE, MEMORY_LATENCY, MFMA_HOLDS_VECTOR_PORT, SIMDS, Rates
+from .hardware import ISSUE, MFMA_HOLDS_VECTOR_PORT, SIMDS, Rates
 from .paths import LdsPath, MemoryPath
 from .steps import Arithmetic, Barrier, GlobalAccess, LdsAccess, Mfma, Pause, Priority, Step, Wait, WaveLoop
 
 _MOST_COUNTED = 64  # no s_waitcnt lets more accesses stay under way
+_STAGGER = 1000  # cycles between the starts of two workgroups, which would otherwise stay in step
 
 
 class Activity(IntEnum):
@@ -68,18 +69,19 @@ class ComputeUnit:
     def __init__(self, rates: Rates, loops: Sequence[WaveLoop], workgroups: int) -> None:
         self.now = 0
         self.simds = [Simd(number) for number in range(SIMDS)]
+        meets = [Barrier() in loop.steps for loop in loops]
+        starts = [-loop.barriers_behind * each for loop, each in zip(loops, meets, strict=True)]
         self.waves = [
-            Wave(number, number // len(loops), self.simds[number % SIMDS], loop.steps, -loop.barriers_behind)
-            for number, loop in enumerate([*loops] * workgroups)
+            Wave(number, number // len(loops), self.simds[number % SIMDS], loop.steps, start)
+            for number, (loop, start) in enumerate([*zip(loops, starts, strict=True)] * workgroups)
         ]
         self.loads: list[tuple[int, float, float]] = []  # the issue, end and size of each
         self._lds, self._memory = LdsPath(rates.lds), MemoryPath()
-        self._barrier_size = sum(Barrier() in loop.steps or loop.barriers_behind > 0 for loop in loops)
+        self._barrier_size = sum(meets)
         self._at_barrier: list[list[Wave]] = [[] for _ in range(workgroups)]
         self._events: list[tuple[int, int, int, int]] = []
         for wave in self.waves:
-            # Workgroups do not start together, and would stay in step if they did.
-            self._wake(wave, wave.workgroup * MEMORY_LATENCY * 4 / 3)
+            self._wake(wave, wave.workgroup * _STAGGER)
 
     def run_turn(self) -> None:
         """Runs until as many turns have ended as there are waves."""
