@@ -26,6 +26,11 @@ class Chip:
         """Whether a finished store is visible to every compute unit with no write-back."""
         return self.generation == 2
 
+    @property
+    def flushes_half_products(self) -> bool:
+        """Whether MFMAs and dot products of f16 and bf16 turn subnormal inputs and results to zero, in any mode."""
+        return self.generation == 2
+
 
 CHIPS = {
     chip.name: chip

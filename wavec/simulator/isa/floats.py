@@ -14,6 +14,7 @@ from .rounding import (
     divide_fused,
     divide_scale,
     double,
+    flushed,
     fused_multiply_add,
     maximum_number,
     minimum_number,
@@ -110,6 +111,12 @@ def _dot(kind: str) -> Function:
         return double(np.ascontiguousarray(values).view(TYPES[kind]).reshape(-1, 2))
 
     return lambda a, b, c: (halves(a) * halves(b)).sum(axis=1) + c
+
+
+def flushing_dot(a: Array, b: Array, c: Array) -> Array:
+    """gfx90a's, of f16 pairs."""
+    left, right = (flushed(np.ascontiguousarray(each).view(np.float16), np.float16).view(np.uint32) for each in (a, b))
+    return flushed(_dot("f16")(left, right, flushed(c)))
 
 
 def _byte_to_float(byte: int) -> Operation:

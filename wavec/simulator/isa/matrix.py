@@ -14,7 +14,8 @@ import numpy as np
 from ..chips import LANES, Array
 from ..state import Wave
 from .decoder import Builder, Decoder, Execute
-from .operands import TYPES, every_lane, source
+from .operands import TYPES, every_lane, source, then
+from .rounding import flushed
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,14 @@ def _multiply(form: _Form, decoder: Decoder) -> Execute:
         product = read_a(wave).dot(read_b(wave)).reshape(count, LANES).astype(dtype, copy=False)
         np.add(product, read_c(wave), out=wave.v[first:last].view(dtype))
 
+    def execute_and_flush(wave: Wave) -> None:
+        execute(wave)
+        wave.v[first:last] = flushed(wave.v[first:last].view(dtype)).view(np.uint32)
+
+    if decoder.chip.flushes_half_products and form.inputs[0] in ("f16", "bf16"):
+        read_a, read_b = (then(read, partial(flushed, kind=TYPES[form.inputs[0]])) for read in (read_a, read_b))
+        read_c = then(read_c, flushed)
+        return execute_and_flush
     return execute_double if form.accumulator == "f64" else execute
 
 

@@ -3,13 +3,20 @@
 import math
 from functools import cache
 
+import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..chips import Array
 
 
 def double(values: Array) -> Array:
     return values.astype(np.float64)
+
+
+def flushed(values: Array, kind: DTypeLike = np.float32) -> Array:
+    """With a zero of the same sign for whatever is subnormal as a `kind`."""
+    return np.where(np.abs(values) < float(ml_dtypes.finfo(kind).smallest_normal), values * 0, values)
 
 
 def fused_multiply_add(a: Array, b: Array, c: Array, scale: Array | None = None) -> Array:

@@ -1,6 +1,7 @@
 """Vector ALU instructions: a tabulated operation under SDWA, DPP, op_sel, clamp and output modifiers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,8 @@ def build(operation: Operation, decoder: Decoder) -> Execute:
         texts.append(targets[0] if operation.implicit == "destination" else "vcc")
     if "v_dot2" in decoder.opcode and "f32" in decoder.opcode:
         texts[:2] = [_half_constant(decoder, text) for text in texts[:2]]
+        if decoder.chip.flushes_half_products:
+            operation = replace(operation, function=floats.flushing_dot)
     parts, result_part, rest = _parts(operation, decoder)
     shuffle = DataParallel(decoder) if decoder.encoding == "dpp" else None
     sources = [
