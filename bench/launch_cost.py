@@ -1,20 +1,34 @@
 """What a warm call costs on the CPU beside `torch.mm`, and what 10,000 calls on changing shapes leave behind.
 
+With a supported GPU, also the host's time for a launch there.
+
 python -m wavec.bench.launch_cost
 """
 
 import gc
+import itertools
 import random
 import statistics
+import time
 from collections.abc import Callable
 
 import psutil
 import torch
 
+import wavec as wv
 from wavec.bench.timing import interleave, speed_ratios
-from wavec.kernels.streamk import linear, matmul
+from wavec.kernels.streamk import GemmConfig, linear, matmul
+from wavec.runtime.hip import find_gpu
 
 _SIDE, _ROUNDS, _CALLS = 64, 7, 10_000
+_GPU_ROUNDS, _GPU_CALLS, _BUFFERS = 200, 100, 8
+_N, _BN = wv.symbols("N BN")
+
+
+@wv.kernel(wv.Tile(_N, _BN), wv.Grid(_N))
+def _add(x: wv.Memory[_N, wv.f32], y: wv.Memory[_N, wv.f32], out: wv.Memory[_N, wv.f32], factor: wv.f32) -> None:
+    n = wv.workgroup()
+    wv.write(wv.read(x[n]) * factor + wv.read(y[n]), out[n])
 
 
 def _time_calls() -> None:
@@ -38,6 +52,35 @@ def _time_calls() -> None:
         print(f"  {name:24}{statistics.median(times) * 1e6:7.1f} us{min(times) * 1e6:7.1f} us{ratio:6.2f}")
 
 
+def time_gpu_calls(location: str) -> None:
+    """Each call gets other buffers than the last. Rounds are short, so that the stream never fills."""
+
+    def buffers(dtype: object, *shapes: tuple[int, ...]) -> list[list[object]]:
+        return [[torch.zeros(shape, dtype=dtype, device=location) for shape in shapes] for _ in range(_BUFFERS)]
+
+    matrices = buffers(torch.float16, (16, 4096), (4096, 512), (16, 512))
+    vectors = buffers(torch.float32, *[(4096,)] * 3)
+    large = GemmConfig(tile=(128, 256, 64), workgroups=96, schedule="streamk")  # more than a stream's workspace holds
+    calls: dict[str, tuple[Callable[..., object], list[list[object]]]] = {
+        "matmul": (lambda a, b, _: matmul(a, b), matrices),
+        "matmul with out": (lambda a, b, out: matmul(a, b, out=out), matrices),
+        "matmul, large workspace": (lambda a, b, _: matmul(a, b, config=large), matrices),
+        "a kernel of 3 memories": (lambda x, y, out: _add(x, y, out, 2.0), vectors),
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(_GPU_ROUNDS):
+        for name, (call, arguments) in calls.items():
+            turns = list(itertools.islice(itertools.cycle(arguments), _GPU_CALLS))
+            torch.cuda.synchronize(location)
+            start = time.perf_counter()
+            for each in turns:
+                call(*each)
+            seconds[name].append((time.perf_counter() - start) / _GPU_CALLS)
+    print(f"Host time of a call on {location} (16x512x4096 in f16), {_GPU_ROUNDS} rounds: median and best")
+    for name, times in seconds.items():
+        print(f"  {name:24}{statistics.median(times) * 1e6:7.1f} us{min(times) * 1e6:7.1f} us")
+
+
 def _watch_memory() -> None:
     chance, process, resident = random.Random(0), psutil.Process(), []
     for _ in range(4):
@@ -53,3 +96,5 @@ if __name__ == "__main__":
     torch.set_num_threads(1)  # wavec uses one at this size
     _time_calls()
     _watch_memory()
+    if gpu := find_gpu():
+        time_gpu_calls(gpu)

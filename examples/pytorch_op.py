@@ -28,7 +28,7 @@ def backward(ctx, grad):
 
 
 op = register(leaky_relu, "example::leaky_relu", outputs="y", setup_context=setup_context, backward=backward)
-print(op._schema)
+print(op)  # its schema is (Tensor x, float slope) -> Tensor
 
 torch.manual_seed(0)
 first, second = layers = replace_linears(torch.nn.ModuleList([torch.nn.Linear(8, 32), torch.nn.Linear(32, 2)]))

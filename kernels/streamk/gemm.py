@@ -27,12 +27,17 @@ def matmul(
     `epilogue(total, *operands)` is traced into the kernel, and gives what is stored for a finished tile. An operand is
     a number, or an array that broadcasts to the result.
     """
-    check_config(config)
-    if epilogue is not None or not isinstance(operands, tuple) or len(operands):
+    if config is not None:
+        check_config(config)
+    things: tuple[Any, ...] = a, b
+    if epilogue is None and type(operands) is tuple and not operands:
+        ops = routes.through_torch(a, b, out)
+    else:
         _check_epilogue(epilogue, operands)
-    if (ops := routes.through_torch(a, b, out, *operands)) is not None:
+        ops, things = routes.through_torch(a, b, out, *operands), (a, b, *operands)
+    if ops is not None:
         return ops.matmul(a, b, out, out_dtype, config, epilogue, operands)
-    return run_gemm(operations.MATMUL, (out_dtype, epilogue), (a, b, *operands), config, out)
+    return run_gemm(operations.MATMUL, (out_dtype, epilogue), things, config, out)
 
 
 def _check_epilogue(epilogue: object, operands: object) -> None:

@@ -32,7 +32,7 @@ from wavec.runtime.classify import is_packed, row_major
 from wavec.runtime.devices import Device, find_device
 from wavec.runtime.kernel import specialization_of
 from wavec.runtime.launcher import REMEMBERED_SHAPES, scalar_bits
-from wavec.runtime.prepared import PreparedLaunch
+from wavec.runtime.prepared import Hazard, PreparedLaunch, interleave
 from wavec.runtime.program import Dispatch
 from wavec.runtime.results import allocator
 from wavec.runtime.threads import MAX_THREADS
@@ -40,6 +40,7 @@ from wavec.runtime.workspace import Workspace, give_back_workspace, take_workspa
 from wavec.targets.model import Gpu
 
 _ALIGNED_WORKSPACE = Workspace(0, 0, 0, 0, None)
+_WORKSPACE_PLACES = {3, 4}  # among the kernel's memories
 
 
 @dataclass(slots=True)
@@ -48,8 +49,9 @@ class _Prepared:
     plan: Plan
     units: int | None  # of the device, unless the launch is the same on any number
     scalars: tuple[int, ...]
-    workspace_sizes: tuple[int, int] | None  # None if a CPU needs none
+    workspace_sizes: tuple[int, int] | None  # None if no tile is split
     launch: PreparedLaunch | None  # None if the result is empty
+    hazards: Sequence[Hazard]  # between the arguments, since nothing lies in the workspace
     numbers: tuple[tuple[int, str, DType], ...]  # the place, name and dtype of each operand that is a number
     watched: Specialization | None  # with a user's epilogue, which may read Python state that changes
     grouped_extent: int | None  # what offsets must stay within, where they can be read without waiting for a GPU
@@ -136,8 +138,9 @@ def _prepare(
         plan,
         None if same else units,
         plan.scalars,
-        (plan.partial_bytes, plan.workspace_bytes - plan.partial_bytes) if plan.sharers or on_gpu else None,
+        (plan.partial_bytes, plan.workspace_bytes - plan.partial_bytes) if plan.sharers else None,
         launch,
+        [each for each in launch.hazards if not _WORKSPACE_PLACES & {*each[:2]}] if launch else (),
         tuple((place, operation.names[place], each.dtype) for place, each in operands if each.varies is None),
         watched,
         a.shape[len(c.shape) - 2] if gemm.offsets and not on_gpu else None,
@@ -164,7 +167,7 @@ def run_gemm(
     addresses = [a, b, 0, 0, 0]  # with room for the result and the workspace
     device = find_device(location)
     key: tuple[object, ...] = (operation.check, options, config, kind_a, kind_b, target := device.target)
-    for place in range(2, len(things)):
+    for place in range(2, len(things)) if len(things) > 2 else ():
         if isinstance(thing := things[place], numbers.Real):
             key += (type(thing),)
         else:
@@ -199,7 +202,7 @@ def run_gemm(
         addresses[3], addresses[4] = workspace.data, workspace.counters
     last_addresses, last_scalars, dispatch = found.last
     if addresses != last_addresses or scalars != last_scalars:
-        apart = not (given and found.launch.interleaves(addresses))
+        apart = not (given and interleave(found.hazards, addresses))
         if not apart:
             _check_apart(_describe("out", out), names, _describe_all(names, things))
         dispatch = found.launch.dispatch(addresses, scalars, apart, found.units or 0)

@@ -1,40 +1,57 @@
-"""The launch layer's own decisions, on pretend GPUs."""
+"""Which GPUs are found, and what is learnt of them."""
 
-import ctypes
-import subprocess
-import sys
-from types import SimpleNamespace
+import os
 
-import numpy as np
 import pytest
-from iree.turbine.runtime import device as bridge
+import torch
 
 import wavec as wv
+from tests.programs import run_python
+from wavec.kernels.streamk import GemmConfig
+from wavec.kernels.streamk.plan import plan_gemm
+from wavec.kernels.streamk.problem import Problem
 from wavec.runtime import hip
 from wavec.runtime.devices import find_device
-from wavec.runtime.dlpack import rocm_capsule
+from wavec.targets.amdgpu import GFX942
 
-from .pretend import pretend
+from .library import Gpu
+
+PRODUCTS = {
+    "MI250X": Gpu("gfx90a", 110, 1),
+    "MI300X": Gpu("gfx942", 304, 8),
+    "MI300X in halves": Gpu("gfx942", 152, 4),
+    "MI300X in eighths": Gpu("gfx942", 38, 1),
+    "MI300A": Gpu("gfx942", 228, 6),
+    "MI300A in thirds": Gpu("gfx942", 76, 2),
+    "MI308X": Gpu("gfx942", 80, 4),
+    "MI308X in quarters": Gpu("gfx942", 20, 1),
+    "MI355X": Gpu("gfx950", 256, 8),
+    "MI355X in quarters": Gpu("gfx950", 64, 2),
+}
 
 
-def test_the_target_and_compute_units_come_from_each_device(monkeypatch):
-    pretend(monkeypatch, ("gfx90a", 110), ("gfx942", 80), ("gfx950", 256))
-    found = [find_device(f"cuda:{index}") for index in range(3)]
-    assert [(each.name, each.target.name, each.compute_units) for each in found] == [
-        ("gpu", "gfx90a", 110),
-        ("gpu", "gfx942", 80),
-        ("gpu", "gfx950", 256),
-    ]
+@pytest.mark.parametrize("told", [True, False], ids=["ROCm 7", "ROCm 6"])
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_the_plan_takes_compute_units_and_chiplets_from_the_device(pretend, name, told):
+    gpu = PRODUCTS[name]
+    pretend(Gpu(), gpu if told else gpu._replace(chiplets=0))
+    device = find_device("cuda:1")
+    assert (device.name, device.target.name, device.compute_units, device.target.chiplets) == ("gpu", *gpu)
+    problem = Problem(8192, 8192, 8192, wv.f16, wv.f16)
+    plan = plan_gemm(problem, device.target, device.compute_units, GemmConfig(schedule="streamk"))
+    assert (plan.workgroups % gpu.units, plan.chiplets) == (0, gpu.chiplets)
+    assert find_device("cuda:0").target is GFX942
 
 
-def test_each_stream_of_each_gpu_is_its_own_queue(monkeypatch):
-    machine = pretend(monkeypatch, ("gfx942", 304), ("gfx942", 304))
-    first, second = find_device("cuda:0"), find_device("cuda:1")
-    default = first.queue
-    machine.streams[0] = 0x5000
-    assert len({default, first.queue, second.queue, find_device("cpu").queue}) == 4
-    machine.streams[0] = 0
-    assert find_device("cuda:0").queue == default
+def test_the_drivers_count_of_chiplets_is_believed(pretend):
+    pretend(Gpu("gfx942", 76, 4))
+    assert find_device("cuda:0").target.chiplets == 4
+
+
+def test_a_device_with_no_index_is_the_current_one(machine):
+    with torch.cuda.device(1):
+        assert find_device("cuda") is find_device("cuda:1")
+    assert find_device("cuda") is find_device("cuda:0")
 
 
 @pytest.mark.parametrize(
@@ -46,70 +63,42 @@ def test_each_stream_of_each_gpu_is_its_own_queue(monkeypatch):
         ("gfx942", True, "mps:0", "on mps:0, which is not a device"),
     ],
 )
-def test_an_unsupported_device_is_refused(monkeypatch, architecture, rocm, location, message):
-    pretend(monkeypatch, (architecture, 96), rocm=rocm)
+def test_an_unsupported_device_is_refused(pretend, architecture, rocm, location, message):
+    pretend(Gpu(architecture), rocm=rocm)
     with pytest.raises(wv.ConfigError, match=f"(?s){message}.*gfx90a, gfx942, gfx950"):
         find_device(location)
 
 
-def test_graph_capture_is_refused_on_the_arguments_gpu(monkeypatch):
-    machine = pretend(monkeypatch, ("gfx942", 304), ("gfx942", 304))
-    machine.capturing.add(1)
-    with pytest.raises(wv.ConfigError, match="cannot be captured in a graph"):
-        find_device("cuda:1")
-    assert machine.current == 0
-    assert find_device("cuda:0").name == "gpu"
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forked_child_is_refused_a_gpu_that_its_parent_used(machine):
+    find_device("cuda:0")
+    if not (child := os.fork()):
+        machine.forked = True
+        try:
+            find_device("cuda:0")
+        except wv.ConfigError as error:
+            os._exit(0 if "spawn" in str(error) else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
 
 
-def test_a_forked_child_is_refused(monkeypatch):
-    pretend(monkeypatch, ("gfx942", 304)).forked = True
-    with pytest.raises(wv.ConfigError, match="spawn"):
+def test_a_torch_that_links_no_hip_is_explained(machine, monkeypatch):
+    monkeypatch.setattr(torch._C, "__file__", "libm.so.6")
+    with pytest.raises(wv.ConfigError, match=r"HIP library cannot be reached(?s:.*)Reinstall torch"):
         find_device("cuda:0")
 
 
-def missing_library(_):
-    raise RuntimeError("'libamdhip64.so' not available")
-
-
-@pytest.mark.parametrize(
-    ("lookup", "message"), [(missing_library, "(?s)not available.*LD_LIBRARY_PATH"), (lambda _: None, "UUID of cuda:0")]
-)
-def test_a_driver_that_cannot_open_the_gpu_is_explained(monkeypatch, lookup, message):
-    pretend(monkeypatch, ("gfx942", 304))
-    monkeypatch.setattr(bridge, "lookup_device_from_torch", lookup)
-    monkeypatch.setattr(hip, "_bridges", {})
-    with pytest.raises(wv.ConfigError, match=message):
-        find_device("cuda:0").run(SimpleNamespace(program=SimpleNamespace(loaded={}, file=lambda kind: b"")))
-
-
-def test_find_gpu_picks_the_first_of_its_kind(monkeypatch):
-    pretend(monkeypatch, ("gfx1036", 2), ("gfx90a", 104), ("gfx942", 304), ("gfx942", 304))
+def test_find_gpu_picks_the_first_of_its_kind(pretend):
+    pretend(Gpu("gfx1036", 2), Gpu("gfx90a", 104), Gpu(), Gpu())
     assert [hip.find_gpu(target) for target in (None, "gfx942", "gfx950")] == ["cuda:1", "cuda:2", None]
 
 
-def test_find_gpu_passes_over_nvidia(monkeypatch):
-    pretend(monkeypatch, ("gfx942", 132), rocm=False)
+def test_find_gpu_passes_over_nvidia(pretend):
+    pretend(rocm=False)
     assert hip.find_gpu() is None
 
 
 def test_find_gpu_leaves_torch_alone_without_a_driver():
-    script = "import sys; from wavec.runtime import hip; hip._DRIVER_FILES = ()\n"
-    script += "print(hip.find_gpu(), 'torch' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["None", "False"]
-
-
-def test_numpy_reads_the_dlpack_description_as_the_same_bytes():
-    data = np.arange(40, dtype=np.uint8)
-    capsule = rocm_capsule(3, data.ctypes.data + 8, 20)
-    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    pointer = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-    device = (ctypes.c_int32 * 2).from_address(pointer + 8)
-    assert list(device) == [10, 3]  # kDLROCM
-    device[:] = [1, 0]  # kDLCPU, the only kind that NumPy takes
-
-    class Producer:
-        def __dlpack__(self, **_):
-            return capsule
-
-    view = np.from_dlpack(Producer())
-    assert (view.dtype, view.ctypes.data, view.tolist()) == (np.uint8, data.ctypes.data + 8, list(range(8, 28)))
+    script = "import sys; from wavec.runtime import hip; hip.DRIVER_FILES = ()\n"
+    assert run_python(script + "print(hip.find_gpu(), 'torch' in sys.modules)").split() == ["None", "False"]

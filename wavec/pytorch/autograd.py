@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd import forward_ad
 
+from wavec.runtime import torch_private
 from wavec.runtime.arrays import needs_gradient
+from wavec.runtime.torch_private import below_autograd, schema_of
 
 
 class Derivative(NamedTuple):
@@ -19,13 +19,8 @@ class Derivative(NamedTuple):
     jvp: Callable[..., Any] | None = None
 
 
-def _below(op: Any, keys: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return op.redispatch(keys & torch._C._after_autograd_keyset, *args, **keywords)
-
-
 def _function(op: Any, derivative: Derivative, remedy: str) -> Any:
-    count = len(op._schema.arguments)
+    count = len(schema_of(op).arguments)
 
     def forward(ctx: Any, *inputs: Any) -> Any:
         output, ctx.input_count = inputs[-1](), len(inputs)
@@ -45,7 +40,7 @@ def _function(op: Any, derivative: Derivative, remedy: str) -> Any:
     def jvp(ctx: Any, *tangents: Any) -> Any:
         if derivative.jvp is None:
             raise NotImplementedError(f"{op.name()} has no forward-mode derivative")
-        with forward_ad._set_fwd_grad_enabled(True):  # or an enclosing `jvp` would see zeros
+        with torch_private.forward_gradients(True):  # or an enclosing `jvp` would see zeros
             return derivative.jvp(ctx, *tangents[:count])
 
     methods = {each.__name__: staticmethod(each) for each in (forward, backward, jvp)}
@@ -54,8 +49,7 @@ def _function(op: Any, derivative: Derivative, remedy: str) -> Any:
 
 def autograd_kernel(op: Any, run: Callable[..., Any], derivative: Derivative, remedy: str) -> Callable[..., Any]:
     """`remedy` says what to do about a missing backward."""
-    function, schema = _function(op, derivative, remedy), op._schema
-    backends = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
+    function, schema = _function(op, derivative, remedy), schema_of(op)
     nothing_between: dict[int, bool] = {}  # by key set: whether the backend comes next, so it can be called at once
 
     def record(keys: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -65,24 +59,21 @@ def autograd_kernel(op: Any, run: Callable[..., Any], derivative: Derivative, re
             for each, arg in zip(schema.arguments, args, strict=False):
                 if isinstance(arg, torch.Tensor) and needs_gradient(arg):
                     raise NotImplementedError(f"`{each.name}` needs a gradient, but {op.name()} mutates. {remedy}")
-            return _below(op, keys, args, keywords)
-        reverse, forward = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+            return below_autograd(op, keys, args, keywords)
+        reverse, forward = torch.is_grad_enabled(), torch_private.forward_gradients_are_on()
 
         def compute() -> Any:
             # A Function turns both modes off, but the enclosing levels of `torch.func` have yet to record.
-            with torch.set_grad_enabled(reverse), forward_ad._set_fwd_grad_enabled(forward):
-                return _below(op, keys, args, keywords)
+            with torch.set_grad_enabled(reverse), torch_private.forward_gradients(forward):
+                return below_autograd(op, keys, args, keywords)
 
-        # `Function.apply` would hand over to `torch.func`, which has already chosen the level that is running.
-        with enable_single_level_autograd_function():
-            return super(torch.autograd.Function, function).apply(*args, *rest, *listed, compute)
+        return torch_private.apply_at_this_level(function, *args, *rest, *listed, compute)
 
     def kernel(keys: Any, *args: Any, **keywords: Any) -> Any:
-        if forward_ad._current_level >= 0 or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)):
+        if torch_private.may_need_gradients(args):
             return record(keys, args, keywords)
         if (direct := nothing_between.get(number := keys.raw_repr())) is None:
-            remaining = keys & torch._C._after_autograd_keyset
-            direct = nothing_between[number] = remaining.highestPriorityTypeId() in backends
-        return run(*args, **keywords) if direct else _below(op, keys, args, keywords)
+            direct = nothing_between[number] = torch_private.backend_follows_autograd(keys)
+        return run(*args, **keywords) if direct else below_autograd(op, keys, args, keywords)
 
     return kernel

@@ -4,13 +4,12 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
-
 from wavec.dtypes import as_dtype
 from wavec.pytorch.staging import STAGERS, KernelCall, Size
 from wavec.runtime.arrays import Array
 from wavec.runtime.classify import row_major
 from wavec.runtime.threads import thread_count
+from wavec.runtime.torch_private import schema_of
 from wavec.targets.lookup import find_target
 from wavec.targets.model import Gpu, Target
 
@@ -69,7 +68,7 @@ class _Arguments:
 
 
 def _stage(op: Any, name: str, target: Target) -> tuple[KernelCall, Sequence[Array]]:
-    schema = torch._C._get_schema(name, "")
+    schema = schema_of(name)
     if schema.is_mutable:
         raise NotImplementedError(f"{name} writes in place, so it cannot be embedded. Have it return its results.")
     arguments, positional, keywords = _Arguments(name), [], {}

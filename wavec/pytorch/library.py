@@ -8,6 +8,7 @@ import torch
 
 from wavec.pytorch.autograd import Derivative, autograd_kernel
 from wavec.pytorch.staging import STAGERS, KernelCall
+from wavec.runtime.torch_private import excluding, schema_of
 
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -15,14 +16,14 @@ _libraries: list[Any] = []  # an op lasts as long as its library
 
 
 def _autocast_kernel(op: Any, device_type: str, count: int) -> Callable[..., Any]:
-    excluded = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, _AUTOCAST_KEYS[device_type]))
+    without_autocast = excluding(_AUTOCAST_KEYS[device_type])
 
     def lower(arg: Any) -> Any:
         eligible = isinstance(arg, torch.Tensor) and arg.dtype in _AUTOCAST_DTYPES and arg.device.type == device_type
         return arg.to(torch.get_autocast_dtype(device_type)) if eligible else arg
 
     def kernel(*args: Any, **keywords: Any) -> Any:
-        with torch._C._ExcludeDispatchKeyGuard(excluded):
+        with without_autocast():
             return op(*map(lower, args[:count]), *args[count:], **keywords)
 
     return kernel
@@ -40,12 +41,12 @@ def _negation_kernel(op: Any) -> Callable[..., Any]:
             raise ValueError(f"`{declared.name}` is a lazily negated view, which cannot be written")
         return arg.resolve_neg()
 
-    return lambda *args, **keywords: op(*map(resolve, op._schema.arguments, args), **keywords)
+    return lambda *args, **keywords: op(*map(resolve, schema_of(op).arguments, args), **keywords)
 
 
 def one_by_one(op: Any, info: Any, in_dims: tuple[Any, ...], *args: Any, **keywords: Any) -> tuple[Any, Any]:
     """A vmap rule for an op that has no batch dimension: one launch for each sample."""
-    for each, dim, arg in zip(op._schema.arguments, in_dims, args, strict=False):
+    for each, dim, arg in zip(schema_of(op).arguments, in_dims, args, strict=False):
         if each.alias_info is not None and dim is None:
             raise ValueError(f"{op.name()} writes `{each.name}` of shape {tuple(arg.shape)}, so vmap must map over it")
     if not info.batch_size:
@@ -87,7 +88,7 @@ def define_op(
     torch.library.register_vmap(name, lambda *args, **keywords: batch(op, *args, **keywords), lib=library)
     for device_type, key in _AUTOCAST_KEYS.items() if autocast else ():
         library.impl(short, _autocast_kernel(op, device_type, autocast), key)
-    if op._schema.is_mutable:
+    if schema_of(op).is_mutable:
         library.impl(short, _negation_kernel(op), "Negative")
     _libraries.append(library)
     STAGERS[name] = stage

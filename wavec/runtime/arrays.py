@@ -1,7 +1,7 @@
 """Torch tensors and NumPy arrays, reduced to an address and a geometry. Nothing here copies data."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from wavec.dtypes import DType, as_dtype
 from wavec.layout.facts import ALIGNMENT
 from wavec.layout.overlap import phantom, share_bytes, span
+from wavec.runtime import torch_private
 
 
 class Array(NamedTuple):
@@ -35,6 +36,18 @@ def is_tensor(thing: object) -> bool:
     return torch is not None and isinstance(thing, torch.Tensor)
 
 
+class _Answers(dict[Any, Any]):
+    """Remembers a function's results, for a third of what a call of `functools.cache` costs."""
+
+    def __init__(self, function: Callable[[Any], object]) -> None:
+        self._function = function
+
+    def __missing__(self, key: object) -> object:
+        return self.setdefault(key, self._function(key))
+
+
+IS_TENSOR = _Answers(lambda kind: issubclass(kind, getattr(torch_module(), "Tensor", ())))  # by type
+_LOCATIONS = _Answers(lambda device: "cpu" if device.type == "cpu" else str(device))
 _DTYPES: dict[object, DType] = {}
 
 
@@ -49,9 +62,8 @@ def _dtype(name: str, native: object) -> DType:
 
 def needs_gradient(tensor: Any) -> bool:
     torch = torch_module()
-    forward = torch.autograd.forward_ad
     return bool(tensor.requires_grad and torch.is_grad_enabled()) or (
-        forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
+        torch_private.forward_mode_is_active() and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     )
 
 
@@ -68,7 +80,7 @@ def describe_tensor(name: str, tensor: Any) -> Array:
     if address == 0 and tensor.numel():
         raise ValueError(f"`{name}` is on the device {tensor.device} and has no data")
     dtype = _DTYPES.get(tensor.dtype) or _dtype(name, tensor.dtype)
-    device = "cpu" if tensor.is_cpu else str(tensor.device)
+    device = _LOCATIONS[tensor.device]
     return _aligned(name, Array(address, tuple(tensor.shape), strides, dtype, device, True, tensor))
 
 
@@ -117,13 +129,13 @@ def fingerprint(name: str, thing: Any) -> tuple[int, str, object]:
 
     Several times quicker than `describe`, whose checks the caller makes once for each key.
     """
-    kind, torch = type(thing), sys.modules.get("torch")
+    kind = type(thing)
     if kind is np.ndarray:
         address, read_only = thing.__array_interface__["data"]
         return address, "cpu", (kind, thing.dtype, thing.shape, thing.strides, read_only, address % ALIGNMENT)
-    if torch is not None and isinstance(thing, torch.Tensor):
+    if IS_TENSOR[kind]:
         try:
-            address, device = thing.data_ptr(), "cpu" if thing.is_cpu else str(thing.device)
+            address, device = thing.data_ptr(), _LOCATIONS[thing.device]
             place = address % ALIGNMENT if address else None
             return address, device, (kind, thing.dtype, device, thing.shape, thing.stride(), thing.is_neg(), place)
         except RuntimeError:
@@ -154,5 +166,5 @@ def common_device(names: Sequence[str], arrays: Sequence[Array]) -> str:
 
 def mark_written(thing: Any) -> None:
     """Tells autograd, so that a backward pass that saved the tensor raises rather than using the new values."""
-    if (torch := sys.modules.get("torch")) and isinstance(thing, torch.Tensor):
-        torch.autograd.graph.increment_version((thing,))
+    if IS_TENSOR[type(thing)]:
+        torch_private.increment_version(thing)

@@ -67,7 +67,7 @@ class CpuDevice:
         return thread_count()
 
     def run(self, dispatch: Dispatch) -> None:
-        program, workgroups, _, constants, threads = dispatch
+        program, workgroups, _, constants, threads, _ = dispatch
         threads = (threads or thread_count()) if workgroups > 1 else 1
         tasks = threads if threads < workgroups else workgroups
         if not program.has_routines:

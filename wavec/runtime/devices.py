@@ -1,10 +1,8 @@
 """Where a launch runs: on the CPU, in the simulator, or on a GPU."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, Protocol
+from collections.abc import Hashable
+from typing import Protocol
 
-from wavec.ir.core import Parameter
-from wavec.runtime.arrays import common_device
 from wavec.runtime.cpu import CpuDevice
 from wavec.runtime.hip import hip_device
 from wavec.runtime.program import Dispatch
@@ -25,7 +23,7 @@ class Device(Protocol):
 
     @property
     def queue(self) -> Hashable:
-        """One thread's launches on one queue run in order, so they can share a workspace."""
+        """Whose workspaces its launches use: "cpu" for host memory, or a GPU, which lends its own."""
 
     def run(self, dispatch: Dispatch) -> None: ...
 
@@ -41,8 +39,3 @@ def find_device(location: str) -> Device:
     if simulation is not None:
         raise ValueError(f"the simulator works on CPU memory, but the arguments are on {location}")
     return hip_device(location)
-
-
-def device_for(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> Device:
-    memories = {p.name: argument for p, argument in zip(parameters, arguments, strict=True) if p.shape is not None}
-    return find_device(common_device(list(memories), list(memories.values())))

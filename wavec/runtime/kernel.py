@@ -16,8 +16,8 @@ from wavec.runtime.build import Specialization
 from wavec.runtime.classify import typical_variant
 from wavec.runtime.compiled import CompiledKernel
 from wavec.runtime.config import Config
-from wavec.runtime.devices import device_for
-from wavec.runtime.launcher import arrange
+from wavec.runtime.devices import find_device
+from wavec.runtime.launcher import read_call
 from wavec.targets.lookup import find_target
 from wavec.targets.model import Gpu, Target
 
@@ -31,7 +31,7 @@ class _Trace:
     specializations: dict[tuple[Target, Config], Specialization] = field(default_factory=dict)
 
     def specialize(self, target: Target, config: Config | None) -> Specialization:
-        if not isinstance(config, Config | None):
+        if config is not None and not isinstance(config, Config):
             raise TypeError(f"`config` must be a wavec.Config, not {type(config).__name__}")
         key = (target, config or _DEFAULT_CONFIG)
         if (found := self.specializations.get(key)) is None:
@@ -78,10 +78,9 @@ class Kernel:
         if ACTIVE.get() is not None:
             raise TraceError("a kernel cannot launch another kernel", "Share code through a plain function.")
         traced = self._trace()
-        parameters = traced.kernel.parameters
-        arguments = arrange(traced.kernel.name, parameters, args, keywords)
-        device = device_for(parameters, arguments)
-        traced.specialize(device.target, config).launcher.launch(device, arguments, symbols)
+        call = read_call(traced.kernel.name, traced.kernel.parameters, args, keywords)
+        device = find_device(call.location)
+        traced.specialize(device.target, config).launcher.launch(device, call, symbols)
 
     def compile(
         self,
@@ -97,8 +96,7 @@ class Kernel:
         if arguments is None:
             variant = typical_variant(specialization.signature, isinstance(specialization.target, Gpu))
         else:
-            described = arrange(traced.kernel.name, traced.kernel.parameters, arguments, {})
-            variant = specialization.launcher.variant(described, symbols)
+            variant = specialization.launcher.variant(arguments, symbols)
         return CompiledKernel(specialization, variant)
 
 

@@ -1,5 +1,6 @@
 """A launch with everything worked out that shapes and strides decide. Only addresses and scalars are left."""
 
+import functools
 import itertools
 import operator
 import struct
@@ -16,6 +17,16 @@ from wavec.runtime.program import Buffer, Dispatch, Program
 
 _MAX_WORKGROUPS = 2**31 - 2**20
 _MAX_GPU_THREADS = 2**32 - 1
+# Two memories, one of them written, and the open range of distances between their addresses at which they interleave.
+Hazard = tuple[int, int, int, int]
+
+
+def interleave(hazards: Sequence[Hazard], addresses: Sequence[int]) -> bool:
+    """Whether the bytes of a written memory may lie among another's."""
+    for first, second, low, high in hazards:  # noqa: SIM110, since a generator takes twice as long
+        if low < addresses[first] - addresses[second] < high:
+            return True
+    return False
 
 
 class _Template(NamedTuple):
@@ -25,7 +36,7 @@ class _Template(NamedTuple):
 
 
 class PreparedLaunch:
-    """Serves any arguments with the same geometry, and the same alignment and checked scalars where those matter."""
+    """Serves any arguments with the same geometry and alignment, and the same scalars where those are checked."""
 
     def __init__(
         self,
@@ -40,8 +51,7 @@ class PreparedLaunch:
         self._arrays = [array._replace(owner=None) for array in arrays]
         self._written = [name in signature.written for name in self._names]
         self._idle = not binding.workgroups or not signature.written
-        # Two memories interleave when the distance between their addresses lies strictly within a range.
-        self._hazards = [
+        self.hazards = [
             (first, second, other_low - high, other_high - low)
             for (first, (low, high)), (second, (other_low, other_high)) in itertools.combinations(
                 enumerate(binding.spans), 2
@@ -52,20 +62,20 @@ class PreparedLaunch:
         count, self._has_starts = len(signature.parameters), any(binding.starts)
         self._join, self._split = struct.Struct(f"<{count}q").pack, struct.Struct(f"<{2 * count}I").unpack
         self._apart = tuple(range(len(arrays)))
+        # A memory with a binding to itself always lies this far into it, so only the scalars change a GPU's constants.
+        spans = zip(arrays, binding.spans, strict=True)
+        self._offsets = [(array.address + low) % ALIGNMENT - low for array, (low, _) in spans]
+        self._has_offsets = any(self._offsets)
+        self._last: tuple[Sequence[int] | None, tuple[int, ...]] = None, ()
         self._templates: dict[tuple[int, ...], _Template] = {}
 
     def _spans(self, addresses: Sequence[int]) -> list[tuple[int, int]]:
         return [(at + low, at + high) for at, (low, high) in zip(addresses, self.binding.spans, strict=True)]
 
-    def interleaves(self, addresses: Sequence[int]) -> bool:
-        """Whether the bytes of a written memory may lie among another's."""
-        for first, second, low, high in self._hazards:  # noqa: SIM110, since a generator takes twice as long
-            if low < addresses[first] - addresses[second] < high:
-                return True
-        return False
-
     def storages(self, addresses: Sequence[int]) -> tuple[int, ...]:
-        return share_storages(self._spans(addresses), self._written) if self.interleaves(addresses) else self._apart
+        if interleave(self.hazards, addresses):
+            return share_storages(self._spans(addresses), self._written)
+        return self._apart
 
     def _template(self, storages: tuple[int, ...]) -> _Template:
         program = self._program_for(Variant(self.binding.classes, storages))
@@ -93,6 +103,12 @@ class PreparedLaunch:
             buffers.append(Buffer(low - low % ALIGNMENT, low, high, written, arrays))
         return buffers
 
+    def _constants(self, template: _Template, places: Sequence[int], scalars: Sequence[int]) -> tuple[int, ...]:
+        """`places` are the memories' addresses on a CPU, and their offsets from their bindings on a GPU."""
+        if self._has_starts:
+            places = list(map(operator.add, places, self.binding.starts))
+        return template.pick(self._split(self._join(*places, *scalars)) + template.fixed)
+
     def dispatch(
         self, addresses: Sequence[int], scalars: Sequence[int], apart: bool = False, threads: int = 0
     ) -> Dispatch | None:
@@ -105,11 +121,16 @@ class PreparedLaunch:
         storages = self._apart if apart else self.storages(addresses)
         if (template := self._templates.get(storages)) is None:
             template = self._templates[storages] = self._template(storages)
-        (program, fixed, pick), buffers = template, []
-        if self._on_gpu:
-            buffers = self._buffers(addresses, program)
-            addresses = [at - buffers[each].base for at, each in zip(addresses, program.variant.storages, strict=True)]
-        if self._has_starts:
-            addresses = list(map(operator.add, addresses, self.binding.starts))
-        words = self._split(self._join(*addresses, *scalars))
-        return Dispatch(program, self.binding.workgroups, buffers, pick(words + fixed), threads)
+        program, workgroups = template.program, self.binding.workgroups
+        if not self._on_gpu:
+            return Dispatch(program, workgroups, (), self._constants(template, addresses, scalars), threads)
+        buffers = functools.partial(self._buffers, addresses, program)
+        if storages is not self._apart:
+            bindings = [each.base for each in buffers()]
+            offsets = [at - bindings[storage] for at, storage in zip(addresses, storages, strict=True)]
+            return Dispatch(program, workgroups, bindings, self._constants(template, offsets, scalars), 0, buffers)
+        last_scalars, constants = self._last
+        if scalars != last_scalars:
+            self._last = scalars, (constants := self._constants(template, self._offsets, scalars))
+        bases = list(map(operator.sub, addresses, self._offsets)) if self._has_offsets else addresses
+        return tuple.__new__(Dispatch, (program, workgroups, bases, constants, 0, buffers))  # in half the time

@@ -36,6 +36,7 @@ class Dispatch(NamedTuple):
 
     program: Program
     workgroups: int
-    buffers: Sequence[Buffer]
-    constants: Sequence[int]
+    bindings: Sequence[int]  # the base of each of a GPU's buffers
+    constants: tuple[int, ...]
     threads: int = 0  # that a CPU may use, if the caller has counted them already
+    buffers: Callable[[], Sequence[Buffer]] = tuple  # only the simulator needs them, and they are slow to describe

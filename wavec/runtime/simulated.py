@@ -50,7 +50,7 @@ class Simulation:
 
         pointers = [
             simulator.Pointer(_host_array(each), " and ".join(each.arrays), each.low - each.base)
-            for each in dispatch.buffers
+            for each in dispatch.buffers()
         ]
         arguments: list[Any] = [*pointers, *map(np.uint32, dispatch.constants)]
         assembly, grid = dispatch.program.file("asm").decode(), (dispatch.workgroups, 1, 1)

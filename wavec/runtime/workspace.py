@@ -1,12 +1,10 @@
-"""Memory that library kernels use during a launch. Each thread keeps one workspace for each queue."""
+"""Memory that library kernels use during a launch. In host memory, each thread keeps one workspace."""
 
 import threading
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from wavec.runtime.arrays import describe, torch_module
 
 _ALIGNMENT = 256
 
@@ -18,7 +16,7 @@ class Workspace(NamedTuple):
     data_bytes: int
     counters: int
     counter_bytes: int
-    owner: Any
+    owner: Any  # a tuple, so that nothing takes it for a user's tensor
 
 
 class _Idle(threading.local):
@@ -29,30 +27,29 @@ class _Idle(threading.local):
 _idle = _Idle()
 
 
-def _allocate(location: str, data_bytes: int, counter_bytes: int) -> Workspace:
+def _allocate(data_bytes: int, counter_bytes: int) -> Workspace:
     head = counter_bytes + 2 * _ALIGNMENT
-    if location == "cpu":
-        memory: Any = np.empty(head + data_bytes, np.uint8)
-    else:
-        memory = torch_module().empty(head + data_bytes, dtype=torch_module().uint8, device=location)
+    memory = np.empty(head + data_bytes, np.uint8)
     memory[:head] = 0
-    start = describe("workspace", memory).address
-    counters = start + -start % _ALIGNMENT
-    # In a tuple, so that nothing takes the owner for a user's tensor.
-    return Workspace(
-        counters + counter_bytes + -counter_bytes % _ALIGNMENT, data_bytes, counters, counter_bytes, (memory,)
-    )
+    counters = memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT
+    data = counters + counter_bytes + -counter_bytes % _ALIGNMENT
+    return Workspace(data, data_bytes, counters, counter_bytes, (memory,))
 
 
-def take_workspace(queue: Hashable, location: str, data_bytes: int, counter_bytes: int) -> Workspace:
-    """Give it back only after a launch that finished: one that was interrupted may have left counters set."""
+def take_workspace(queue: Any, location: str, data_bytes: int, counter_bytes: int) -> Workspace:
+    """`queue` is the device's. Give it back only after a launch that finished: another may have left counters set."""
+    if location != "cpu":
+        lent: Workspace = queue.lend_workspace(data_bytes, counter_bytes)
+        return lent
     old = _idle.workspaces.pop(queue, None)
     if old is None:
-        return _allocate(location, data_bytes, counter_bytes)
+        return _allocate(data_bytes, counter_bytes)
     if old.data_bytes >= data_bytes and old.counter_bytes >= counter_bytes:
         return old
-    return _allocate(location, max(data_bytes, old.data_bytes), max(counter_bytes, old.counter_bytes))
+    return _allocate(max(data_bytes, old.data_bytes), max(counter_bytes, old.counter_bytes))
 
 
 def give_back_workspace(queue: Hashable, workspace: Workspace) -> None:
-    _idle.workspaces[queue] = workspace
+    """A GPU's goes back to torch once nothing refers to it."""
+    if queue == "cpu":
+        _idle.workspaces[queue] = workspace

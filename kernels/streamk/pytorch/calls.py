@@ -6,33 +6,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import _C, Tensor
-from torch.autograd import forward_ad, profiler
+from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from wavec.dtypes import as_dtype
 from wavec.kernels.streamk.config import GemmConfig
 from wavec.kernels.streamk.pytorch import ops
 from wavec.kernels.streamk.pytorch.encoding import encode_config, name_epilogue
+from wavec.runtime.torch_private import watch_probe
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _THIS = sys.modules[__name__]
+_is_watched = watch_probe()
 
 
 def choose_route(*things: Any) -> Any:
     """This module if anything in torch must see the call, and None if a direct launch, which is quicker, will do."""
     if not isinstance(things[0], Tensor):
         return None
-    if (
-        is_dynamo_compiling()
-        or _C._len_torch_dispatch_stack()
-        or _C._is_torch_function_mode_enabled()
-        or _C._are_functorch_transforms_active()
-        or _C._is_any_autocast_enabled()
-        or _C._is_tracing()
-        or profiler._is_profiler_enabled
-        or forward_ad._current_level >= 0
-    ):
+    if is_dynamo_compiling() or _is_watched():
         return _THIS
     for thing in things:
         if type(thing) in _PLAIN:

@@ -6,14 +6,15 @@ from typing import Any
 import torch
 
 from wavec.kernels.streamk.gemm import linear
+from wavec.runtime.torch_private import print_as
 
 
 class Linear(torch.nn.Linear):
     def forward(self, input: Any) -> Any:
         return linear(input, self.weight, self.bias)
 
-    def _get_name(self) -> str:
-        return "WavecLinear"
+
+print_as(Linear, "WavecLinear")
 
 
 def convert_linears(model: Any) -> Any:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
-from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
+from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.distributed.tensor.experimental import register_sharding
 
 from wavec.kernels.streamk.pytorch import ops
+from wavec.runtime.torch_private import shard_by_keywords
 
 Strategy = tuple[list[Any], list[Any]]
 Axes = dict[object, int]  # which dimension of a tensor runs along each axis: "m", "n", "k", or a batch axis's number
@@ -85,7 +85,4 @@ _RULES: dict[Any, Callable[..., list[Strategy]]] = {
 }
 for op, rule in _RULES.items():
     register_sharding(op)(rule)
-    # DTensor would remember a choice without regard to these, and then sum activations across devices.
-    DTensor._op_dispatcher.sharding_propagator.op_to_schema_info[op] = RuntimeSchemaInfo(
-        static_kwargkey=["activation", "out_dtype"], needs_pytree=True
-    )
+    shard_by_keywords(op, ["activation", "out_dtype"])  # or activations would be summed across devices

@@ -1,0 +1,1 @@
+"""Launches on a real GPU, through its vendor's driver."""

@@ -1,0 +1,125 @@
+"""Every use of torch's private names, so that a new release of torch is checked in one place.
+
+Importing this imports no torch. Its functions are for programs that have.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import wrapt
+
+torch: Any = None
+# The hook runs once torch is imported, or at once if it is. Hooks that use this module are registered later.
+wrapt.register_post_import_hook(functools.partial(setattr, sys.modules[__name__], "torch"), "torch")
+
+
+def when_dynamo_is_imported(hook: Callable[[], object]) -> None:
+    wrapt.register_post_import_hook(lambda _: hook(), "torch._dynamo")
+
+
+def extension_file() -> str:
+    """The shared library that links all of torch's others, the GPU's runtime among them."""
+    return str(torch._C.__file__)
+
+
+def stream_reader(device: int) -> Callable[[], int]:
+    """Gives the raw handle of the current stream, for a twentieth of what `torch.cuda.current_stream` costs."""
+    return functools.partial(torch._C._cuda_getCurrentRawStream, device)
+
+
+def gpu_allocator(device: Any) -> Callable[[tuple[int, ...], tuple[int, ...], Any], Any]:
+    """`torch.empty_strided` for a GPU. On the current one it takes inductor's way, for less than half the cost."""
+    quick, current, index = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice, device.index
+
+    def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
+        if current() == index:
+            return quick(shape, strides, dtype)
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+    return allocate
+
+
+def is_in_bad_fork() -> bool:
+    return bool(torch.cuda._is_in_bad_fork())
+
+
+def increment_version(tensor: Any) -> None:
+    torch._C._increment_version((tensor,))
+
+
+def forward_mode_is_active() -> bool:
+    return torch is not None and torch.autograd.forward_ad._current_level >= 0
+
+
+def watch_probe() -> Callable[[], bool]:
+    """Tells whether a mode, a transform, autocast, a tracer or a profiler must see each op. Every call asks."""
+    native, profiler, forward = torch._C, torch.autograd.profiler, torch.autograd.forward_ad
+    dispatch_modes, function_modes = native._len_torch_dispatch_stack, native._is_torch_function_mode_enabled
+    transforms, autocast = native._are_functorch_transforms_active, native._is_any_autocast_enabled
+    tracing = native._is_tracing
+    return lambda: (
+        dispatch_modes()
+        or function_modes()
+        or transforms()
+        or autocast()
+        or tracing()
+        or profiler._is_profiler_enabled
+        or forward._current_level >= 0
+    )
+
+
+def may_need_gradients(args: Sequence[Any]) -> bool:
+    return forward_mode_is_active() or bool(torch.is_grad_enabled() and torch._C._any_requires_grad(*args))
+
+
+def forward_gradients_are_on() -> bool:
+    return bool(torch._C._is_fwd_grad_enabled())
+
+
+def forward_gradients(on: bool) -> AbstractContextManager[object]:
+    manager: AbstractContextManager[object] = torch.autograd.forward_ad._set_fwd_grad_enabled(on)
+    return manager
+
+
+def apply_at_this_level(function: Any, *args: Any) -> Any:
+    """`Function.apply` would hand over to `torch.func`, which has already chosen the level that is running."""
+    with torch._functorch.utils.enable_single_level_autograd_function():
+        return super(torch.autograd.Function, function).apply(*args)
+
+
+def below_autograd(op: Any, keys: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return op.redispatch(keys & torch._C._after_autograd_keyset, *args, **keywords)
+
+
+def backend_follows_autograd(keys: Any) -> bool:
+    following = (keys & torch._C._after_autograd_keyset).highestPriorityTypeId()
+    return following in (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
+
+
+def excluding(key: str) -> Callable[[], AbstractContextManager[object]]:
+    """Makes guards within which a dispatch key is skipped."""
+    keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+    return functools.partial(torch._C._ExcludeDispatchKeyGuard, keys)
+
+
+def schema_of(op: Any) -> Any:
+    """Of an op's overload, or of a name such as "wavec::matmul"."""
+    return torch._C._get_schema(op, "") if isinstance(op, str) else op._schema
+
+
+def print_as(layer: Any, name: str) -> None:
+    """Gives a class of modules another name in a model's `repr`."""
+    layer._get_name = lambda _: name
+
+
+def shard_by_keywords(op: Any, keywords: list[str]) -> None:
+    """DTensor remembers an op's strategy without regard to its keywords, unless they are listed."""
+    from torch.distributed.tensor import DTensor
+    from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
+
+    info = RuntimeSchemaInfo(static_kwargkey=keywords, needs_pytree=True)
+    DTensor._op_dispatcher.sharding_propagator.op_to_schema_info[op] = info
