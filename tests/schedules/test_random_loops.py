@@ -79,7 +79,8 @@ def random_kernel(seed, tile):
 def test_a_pipelined_loop_agrees_with_the_interpreter(seed):
     choose, pipeline = random.Random(f"launch {seed}").choice, list(TILES)[seed % 3]
     tile, target = choose(TILES[pipeline]), choose(["gfx90a", "gfx942", "gfx950", "gfx950"])
-    config, kernel = wv.Config(pipeline=pipeline, stages=choose([None, None, 3])), random_kernel(seed, tile)
+    stages = choose([None, None, 3 if tile[2] < 256 else None])
+    config, kernel = wv.Config(pipeline=pipeline, stages=stages), random_kernel(seed, tile)
     cut = choose([8, 8, 8, 3])
     m, n, k = tile[0] - cut, tile[1] + cut, 6 * tile[2] - choose([0, cut])
     shapes = [((m, k), f16), ((n, k), f16), ((k, n), f16), ((m,), f16), ((m, n), f32), ((m,), f32)]

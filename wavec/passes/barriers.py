@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from wavec.ir.core import Kernel, Op, Region, Value
 from wavec.ir.effects import global_accesses, scratch_accesses
-from wavec.ir.lowered import Allocate, AwaitCopies, Barrier, Copy, Stagger, Sweep
+from wavec.ir.lowered import Allocate, AwaitCopies, Barrier, Copy, SchedulingBarrier, Stagger, Sweep
 from wavec.ir.ops import Arrive, Atomic, For, If
 from wavec.ir.traverse import defined_in, walk
 from wavec.layout.distribution import Distribution
@@ -111,6 +111,7 @@ class _Placer:
                 touches = self.touches(op)
                 while clashes := [old for old in state for new in touches if self.conflict(old, new)]:
                     ops.append(barrier := Barrier(memory=any(touch.is_global for touch in clashes)))
+                    ops += [SchedulingBarrier()] * self.lag  # MLIR would merge two barriers in a row
                     state = self.passed(state, barrier)
                 # A copy's write counts from when it is awaited: no barrier covers it before that.
                 state |= {touch for touch in touches if touch.is_global or not isinstance(op, Copy)}

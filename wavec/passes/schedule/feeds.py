@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from wavec.ir.core import Op, ScratchType, Value
-from wavec.ir.effects import global_accesses, is_pure, may_change
+from wavec.ir.effects import global_accesses, is_pure, may_change, scratch_accesses
 from wavec.ir.lowered import Copy, Fold, Multiply, ReadOperand, Stash, Subtile, Sweep
-from wavec.ir.ops import For, Gather, Read
+from wavec.ir.ops import For, Read
 from wavec.ir.traverse import free_values, walk
 from wavec.layout.facts import Reach
 from wavec.targets.model import Gpu
@@ -50,8 +50,8 @@ class Feeds:
             return "its operands depend on values that the same turn computes or loads"
         if not set(free_values(op)).isdisjoint(self.loop.body.arguments[1:]):
             return "its operands depend on a register that the loop changes"
-        if any(isinstance(each, Gather) for each in walk([op])):
-            return "its operands come from scratch"
+        if not all(writes for _, writes in scratch_accesses([op])):
+            return "its operands come through scratch"
         reads = [each for each in walk([op]) if isinstance(each, Read)]
         if any(may_change(other, read) for read in reads for other in self._nested):
             return "it writes, or synchronizes on, memory that its operands may come from"

@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from wavec.ir.builder import Builder
 from wavec.ir.core import Op, ScratchType, TileType, Value
+from wavec.ir.effects import scratch_accesses
 from wavec.ir.lowered import Allocate, Assemble, Multiply, ReadOperand, Subtile, Sweep
 from wavec.ir.ops import For, Iota, Read
 from wavec.ir.traverse import defined_in, free_values, rename, rewrite
@@ -58,7 +59,8 @@ class _Cutter:
                 )
                 op = replace(op, access=replace(op.access, indices=tuple(indices)))
             elif isinstance(op, Iota) and op.result.dims == (half_of(dim),):
-                build.compute("add", build.define(op, op.result.type), half * self.sizes[half_of(dim)])
+                start = self.build.constant(half * self.sizes[half_of(dim)], op.result.dtype)  # outside the sweep
+                build.compute("add", build.define(op, op.result.type), start)
                 op = replace(build.ops.pop(), results=op.results)
         return [*build.ops, op]
 
@@ -107,7 +109,8 @@ class _Cutter:
         dim, fill = op.free_dim(buffer), self.feeds.fill(buffer)
         sweeps = [fill] if self.feeds.obstacle(fill) else self.feeds.sweeps([fill])
         distributions = [op.distribution, *op.distributions(buffer), *(each.distribution for each in sweeps)]
-        return all(each.can_halve(dim) for each in distributions if each and dim in each.dims)
+        fetches = any(dim in other.dims for other, writes in scratch_accesses([fill]) if not writes)
+        return not fetches and all(each.can_halve(dim) for each in distributions if each and dim in each.dims)
 
     def halves(self, dim: str, cut: bool) -> list[Halves]:
         if not cut:
