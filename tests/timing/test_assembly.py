@@ -102,7 +102,7 @@ def test_a_launch_gives_the_cache_lines_that_it_touched(stride, lines):
 def test_without_a_launch_the_arguments_are_assumed_and_it_says_so():
     found = predict(strided_loads())
     assert same(found, predict_loop("G16 M s3", "gfx942", 4, lines=2))
-    assert found.assumptions == ("sizes and strides that come with a launch are 4096, and memory holds zeros",)
+    assert found.assumptions == ("sizes and strides that come with a launch are 16384, and memory holds zeros",)
     report = launch(strided_loads(), (1, 1, 1), [np.zeros(1, np.uint8), np.uint32(64), np.uint32(0)])
     assert report.matrix_busy == found.matrix_busy and "it did not" in report.prediction.assumptions[0]
 

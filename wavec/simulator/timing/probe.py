@@ -24,7 +24,8 @@ from ..ordering import NO_CLOCK, Access, Clock, GroupTimeline
 from ..state import Wave, Workgroup
 from .loops import Loop, Route, is_mfma
 
-STAND_IN = 4096  # for a size or a stride that no launch gives: whole tiles, and rows that begin on a cache line
+# For a size or a stride that no launch gives. It makes tiles whole, loops long, and rows begin on a cache line.
+STAND_IN = 16384
 _GRID = (256, 1, 1)
 _PATIENCE = 1000  # instructions for which a wave may stay in another loop
 
