@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import wavec as wv
+from tests.conftest import Backend
 from wavec import Grid, Memory, Tile
 from wavec.dtypes import DTYPES, FP8
 
@@ -178,6 +179,46 @@ def test_casts_between_all_dtypes(backend, sources):
     kernel_with(annotations, body, Tile(N, 256), Grid(N))(*map(backend.array, values), *(out.array for out in results))
     for target, out in zip(DTYPES, results, strict=True):
         out.check(np.stack([converted(each, source, target) for each, source in zip(values, sources, strict=True)]))
+
+
+def saturated(values, source, target):
+    if wv.boolean in (source, target):
+        return converted(values, source, target)
+    with np.errstate(all="ignore"):
+        numbers = values.astype(np.float64 if source.is_float else np.int64).tolist()
+    limits = (ml_dtypes.finfo if target.is_float else np.iinfo)(target.numpy)
+    low, high = (float(end) if target.is_float else end for end in (limits.min, limits.max))
+    beyond = [
+        np.array([test(number, end) for number in numbers]) for test, end in ((operator.lt, low), (operator.gt, high))
+    ]
+    expected = converted(values, source, target)
+    expected[beyond[0]], expected[beyond[1]] = low, high
+    return expected
+
+
+def check_saturating_casts(backend, sources, targets):
+    def body(*memories):
+        n = wv.workgroup()
+        for row, source in enumerate(memories[: len(sources)]):
+            for out in memories[len(sources) :]:
+                wv.write(wv.cast(wv.read(source[n]), out.dtype, saturate=True), out[row, n])
+
+    annotations = [*(Memory[N, dtype] for dtype in sources), *(Memory[len(sources), N, dtype] for dtype in targets)]
+    values = [hard_values(dtype, 768) for dtype in sources]
+    results = [backend.poisoned((len(sources), 768), dtype) for dtype in targets]
+    kernel_with(annotations, body, Tile(N, 256), Grid(N))(*map(backend.array, values), *(out.array for out in results))
+    for target, out in zip(targets, results, strict=True):
+        out.check(np.stack([saturated(each, source, target) for each, source in zip(values, sources, strict=True)]))
+
+
+@pytest.mark.parametrize("source", DTYPES, ids=str)
+def test_saturating_casts_between_all_dtypes(source):
+    with wv.interpret():
+        check_saturating_casts(Backend("cpu", "cpu"), (source,), DTYPES)
+
+
+def test_saturating_casts_compile(backend):
+    check_saturating_casts(backend, (wv.f32, wv.i32, wv.f8e5m2), (wv.f8e4m3fn, wv.f8e5m2fnuz, wv.f16, wv.u8))
 
 
 @pytest.fixture(scope="module")

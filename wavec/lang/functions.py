@@ -5,7 +5,9 @@ import numbers
 from dataclasses import replace
 from typing import Any
 
-from wavec.dtypes import FP8, DType, accumulator_of, bf16, f16, f32, f64, i8
+import ml_dtypes
+
+from wavec.dtypes import FP8, DType, accumulator_of, bf16, boolean, f16, f32, f64, i8
 from wavec.errors import TraceError
 from wavec.expressions import Expression, as_term
 from wavec.ir.core import TileType, Value
@@ -42,11 +44,37 @@ def cdiv(dividend: object, divisor: object) -> Any:
     return _symbolic_or_traced("cdiv", dividend, divisor)
 
 
-def cast(value: object, dtype: DType) -> Traced:
-    """Converts to another dtype. Floats round to nearest even, and to integers they truncate and saturate."""
+def _finite_range(dtype: DType) -> tuple[float, float]:
+    limits = ml_dtypes.finfo(dtype.numpy) if dtype.is_float else ml_dtypes.iinfo(dtype.numpy)
+    number = float if dtype.is_float else int
+    return number(limits.min), number(limits.max)
+
+
+def _clamped(operand: Operand, target: DType) -> Operand:
+    """The operand within the target's finite range, in a dtype that holds both it and that range's ends exactly."""
+    source = operand.value.dtype
+    if boolean in (source, target) or (source.is_float and target.is_integer):
+        return operand
+    value, (low, high) = Traced(operand), _finite_range(target)
+    if source.is_float:
+        value = min(max(cast(value, f64 if f64 in (source, target) else f32), low), high)
+    else:
+        smallest, largest = _finite_range(source)
+        value = max(value, int(low)) if smallest < low else value
+        value = min(value, int(high)) if high < largest else value
+    return replace(value._read(), zero_padded=operand.zero_padded)
+
+
+def cast(value: object, dtype: DType, *, saturate: bool = False) -> Traced:
+    """Converts to another dtype. Floats round to nearest even, and to integers they truncate and saturate.
+
+    With `saturate`, whatever lies beyond the dtype's finite range, infinity included, becomes the nearer end of it.
+    """
     if not isinstance(dtype, DType) or dtype.kind == "struct":
         raise TraceError(f"{dtype!r} is not a primitive wavec dtype", "Use one such as `wv.f32`.")
     operand = as_operand(value, f64 if isinstance(value, float) else None)
+    if saturate:
+        operand = _clamped(operand, dtype)
     return Traced(operand) if operand.value.dtype is dtype else apply("cast", [operand], dtype)
 
 
