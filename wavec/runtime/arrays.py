@@ -11,6 +11,8 @@ from wavec.layout.facts import ALIGNMENT
 from wavec.layout.overlap import phantom, share_bytes, span
 from wavec.runtime import torch_private
 
+_REMEMBERED_ANSWERS = 4096
+
 
 class Array(NamedTuple):
     address: int
@@ -43,11 +45,14 @@ class _Answers(dict[Any, Any]):
         self._function = function
 
     def __missing__(self, key: object) -> object:
+        if len(self) >= _REMEMBERED_ANSWERS:
+            self.clear()
         return self.setdefault(key, self._function(key))
 
 
 IS_TENSOR = _Answers(lambda kind: issubclass(kind, getattr(torch_module(), "Tensor", ())))  # by type
 _LOCATIONS = _Answers(lambda device: "cpu" if device.type == "cpu" else str(device))
+_REACHES = _Answers(lambda geometry: span(*geometry)[1])  # elements, by shape and strides
 _DTYPES: dict[object, DType] = {}
 
 
@@ -67,10 +72,22 @@ def needs_gradient(tensor: Any) -> bool:
     )
 
 
+def check_storage(name: str, tensor: Any) -> None:
+    """A tensor keeps its shape when its storage is resized, and not even torch's own ops look before they read."""
+    reach, size = _REACHES[tensor.shape, tensor.stride()], tensor.untyped_storage().nbytes()
+    if reach and (needed := (tensor.storage_offset() + reach) * tensor.itemsize) > size:
+        raise ValueError(
+            f"`{name}` needs {needed} bytes of storage for its shape {tuple(tensor.shape)}, but its storage "
+            f"{f'was shrunk to {size}' if size else 'was freed'}. "
+            "Restore it first: FSDP, for one, holds a parameter's values only while it is unsharded."
+        )
+
+
 def describe_tensor(name: str, tensor: Any) -> Array:
     """For a caller that answers for gradients itself."""
     try:
         address, strides = tensor.data_ptr(), tensor.stride()
+        check_storage(name, tensor)
     except RuntimeError as error:
         raise TypeError(f"`{name}` is not a dense tensor with storage of its own: {error}") from None
     if tensor.is_neg():
@@ -127,7 +144,8 @@ def describe(name: str, thing: object) -> Array:
 def fingerprint(name: str, thing: Any) -> tuple[int, str, object]:
     """The address, the device, and a key that is equal only where the rest of a description and the alignment are.
 
-    Several times quicker than `describe`, whose checks the caller makes once for each key.
+    Several times quicker than `describe`, whose checks the caller makes once for each key. Only the storage's size,
+    which may change at any time, is checked here.
     """
     kind = type(thing)
     if kind is np.ndarray:
@@ -136,8 +154,10 @@ def fingerprint(name: str, thing: Any) -> tuple[int, str, object]:
     if IS_TENSOR[kind]:
         try:
             address, device = thing.data_ptr(), _LOCATIONS[thing.device]
-            place = address % ALIGNMENT if address else None
-            return address, device, (kind, thing.dtype, device, thing.shape, thing.stride(), thing.is_neg(), place)
+            geometry, dtype = (thing.shape, thing.stride()), thing.dtype
+            if (thing.storage_offset() + _REACHES[geometry]) * dtype.itemsize <= thing.untyped_storage().nbytes():
+                place = address % ALIGNMENT if address else None
+                return address, device, (kind, dtype, device, geometry, thing.is_neg(), place)
         except RuntimeError:
             pass  # `describe_tensor` says why
     array = describe_tensor(name, thing) if is_tensor(thing) else describe(name, thing)
