@@ -1,5 +1,8 @@
 """The cache on disk."""
 
+import os
+import random
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -62,6 +65,77 @@ def test_another_compiler_version_is_another_entry(folder, monkeypatch):
     cache.cached("kernel", lambda: FILES)
     monkeypatch.setattr(cache, "compiler_version", lambda: "the next")
     assert cache.cached("kernel", lambda: {"asm": b"new"}) == {"asm": b"new"}
+
+
+def store(name):
+    """An entry of about 10 KB, which does not compress."""
+    return cache.cached(name, lambda: {"code": random.Random(name).randbytes(10_000)})
+
+
+def let_time_pass(folder, seconds=60):
+    for path in folder.iterdir():
+        os.utime(path, (time.time(), path.stat().st_mtime - seconds))
+
+
+def bytes_in(folder):
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def test_what_was_used_longest_ago_is_evicted(folder, monkeypatch):
+    monkeypatch.setenv("WAVEC_CACHE_SIZE", "35K")
+    for name in "abcad":  # the second use of a saves it
+        store(name)
+        let_time_pass(folder)
+    assert len(list(folder.iterdir())) == 3
+    for name in "acd":
+        cache.cached(name, never)
+
+
+@pytest.mark.parametrize(("size", "kept"), [("0", 0), ("9000", 0), ("11000", 1), ("21 kB", 2), ("0.03MiB", 3), ("", 5)])
+def test_a_lowered_limit_holds_from_the_next_entry_on(folder, monkeypatch, size, kept):
+    for name in "abcd":
+        store(name)
+    let_time_pass(folder, -60)  # as another machine's clock may have it
+    monkeypatch.setenv("WAVEC_CACHE_SIZE", size)
+    files = store("e")
+    assert len(list(folder.iterdir())) == kept
+    assert not kept or cache.cached("e", never) == files
+
+
+@pytest.mark.parametrize("size", ["-1", "lots", "1e9", "5X"])
+def test_a_limit_that_is_no_size_is_refused(folder, monkeypatch, size):
+    monkeypatch.setenv("WAVEC_CACHE_SIZE", size)
+    with pytest.raises(wv.ConfigError, match=f"WAVEC_CACHE_SIZE is '{size}'"):
+        cache.cached("kernel", never)
+
+
+def test_eviction_takes_abandoned_drafts_and_nothing_of_the_users(folder, monkeypatch):
+    monkeypatch.setenv("WAVEC_CACHE_SIZE", "0")
+    folder.mkdir()
+    for name in ("notes.zip", f".{'0' * 32}.tmp"):
+        (folder / name).write_text("old")
+    let_time_pass(folder, 7200)
+    (being_written := folder / f".{'1' * 32}.tmp").write_text("new")
+    store("a")
+    assert set(folder.iterdir()) == {folder / "notes.zip", being_written}
+
+
+CHURN = """
+import random, warnings
+from wavec.runtime.cache import cached
+
+warnings.simplefilter("error")
+for name in random.Random(%d).choices(range(12), k=300):
+    files = {"code": random.Random(name).randbytes(10_000)}
+    assert cached(str(name), lambda: files) == files
+"""
+
+
+def test_processes_evict_from_under_each_other(folder, monkeypatch):
+    monkeypatch.setenv("WAVEC_CACHE_SIZE", "45K")
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(run_python, [CHURN % seed for seed in range(3)]))
+    assert 0 < bytes_in(folder) <= 45 << 10
 
 
 def test_the_key_holds_the_ir_the_target_and_the_config(monkeypatch):

@@ -2,12 +2,14 @@
 
 import io
 import os
+import re
 import uuid
 import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
+DRAFT_NAME = re.compile(r"\.[0-9a-f]{32}\.tmp")  # of a file until it is whole
 _MAX_ARCHIVE_BYTES = 256 << 20
 
 
