@@ -123,3 +123,10 @@ def shard_by_keywords(op: Any, keywords: list[str]) -> None:
 
     info = RuntimeSchemaInfo(static_kwargkey=keywords, needs_pytree=True)
     DTensor._op_dispatcher.sharding_propagator.op_to_schema_info[op] = info
+
+
+def functionalization_mode() -> Any:
+    """The class of dispatch mode under which torch.compile turns a graph's writes into values."""
+    from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+    return FunctionalTensorMode
