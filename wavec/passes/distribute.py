@@ -1,8 +1,8 @@
 """Chooses a distribution for every sweep and every held tile.
 
 Tiles that meet element-wise, or that a loop or a branch carries into one another, form a family with a single
-distribution, so no conversion is ever inserted only to be removed. An mma decides its accumulator's family. A family
-that broadcasts into a larger one follows that. The rest follow the memories that they touch.
+distribution, so no conversion is ever inserted only to be removed. The mmas of a family decide it, and are planned to
+agree. A family that broadcasts into a larger one follows that. The rest follow the memories that they touch.
 """
 
 from collections import defaultdict
@@ -27,7 +27,7 @@ from wavec.targets.model import Gpu, Target
 _FOLD_STREAMS = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Family:
     dims: tuple[str, ...]
     values: tuple[Value, ...]
@@ -89,8 +89,16 @@ def _wishes(family: _Family) -> list[Wish]:
 
 
 def _plan(
-    kernel: Kernel, op: Mma, target: Target, waves: Waves, family_of: Mapping[Value, _Family], phased: bool
+    kernel: Kernel,
+    op: Mma,
+    target: Target,
+    waves: Waves,
+    family_of: Mapping[Value, _Family],
+    phased: bool,
+    settled: str | None,
 ) -> MatrixPlan:
+    """On a GPU, all that shapes the accumulator is taken from its family. A CPU follows the operands too."""
+
     def first_wish(value: Value, place: int) -> str | None:
         return next((wish.dim for wish in _wishes(family_of[value])[::place]), None)
 
@@ -110,7 +118,7 @@ def _plan(
     for dim, value in operands.items():
         read = plain_read(next(sweep for sweep in family_of[value].sweeps if value in sweep.results))
         sources[dim] = Source(first_wish(value, 1), read.result.dtype if read else None)
-    return plan_fma(sources, op.depth, tile_sizes(kernel), op.result.dtype, target, vector_dim)
+    return plan_fma(sources, op.depth, tile_sizes(kernel), op.result.dtype, target, vector_dim, settled)
 
 
 def _spread(
@@ -156,8 +164,16 @@ def distribute(kernel: Kernel, target: Target, waves: Waves, phased: bool = Fals
     across = {op.across for op in mmas if op.across}
     sizes, families = tile_sizes(kernel), _families(kernel, across)
     family_of = {value: family for family in families for value in family.values}
-    plans = [_plan(kernel, op, target, waves, family_of, phased) for op in mmas]
-    decided = {op.result: plan.accumulator for op, plan in zip(mmas, plans, strict=True)}
+    plans: list[MatrixPlan] = []
+    accumulators: dict[_Family, Distribution] = {}
+    for op in mmas:
+        family = family_of[op.result]
+        # An accumulator with no vectors, as that of dot products, can lie either way.
+        settled = accumulators[family].vector_dim if family in accumulators else None
+        plans.append(_plan(kernel, op, target, waves, family_of, phased, settled))
+        if settled is None:
+            accumulators[family] = plans[-1].accumulator
+    decided: dict[Value, Distribution] = {}
     staged: dict[Value, Wish] = {}
     private: dict[Value, Distribution] = {}
     halved: dict[Value, str] = {}
@@ -175,7 +191,7 @@ def distribute(kernel: Kernel, target: Target, waves: Waves, phased: bool = Fals
     chosen: dict[Value | Op, Distribution] = {}
     for family in families:
         related = (*family.values, *(value for sweep in family.sweeps for value in _inputs(sweep)))
-        distribution = next((decided[value] for value in related if value in decided), None)
+        distribution = accumulators.get(family) or next((decided[each] for each in related if each in decided), None)
         wishes = _wishes(family) + [staged[value] for value in family.values if value in staged]
         if isinstance(target, Gpu):
             distribution = distribution or next((private[value] for value in family.values if value in private), None)

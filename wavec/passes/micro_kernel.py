@@ -68,9 +68,18 @@ def _plan_dots(
 
 
 def plan_fma(
-    sources: Mapping[str, Source], depth: str, sizes: Mapping[str, int], accumulator: DType, cpu: Cpu, written: str
+    sources: Mapping[str, Source],
+    depth: str,
+    sizes: Mapping[str, int],
+    accumulator: DType,
+    cpu: Cpu,
+    written: str,
+    settled: str | None,
 ) -> MatrixPlan:
-    """`sources` is by free dimension. Other things being equal, vectors run along `written`."""
+    """`sources` is by free dimension. Other things being equal, the accumulator's vectors run along `written`.
+
+    If another mma has `settled` the dimension along which the accumulator lies, they can run along no other.
+    """
     lanes = cpu.vector_bytes // accumulator.bytes
     short, long = sorted(sources, key=lambda dim: (sizes[dim], dim != written))
     lengthwise = sources[long].contiguous == depth
@@ -79,7 +88,9 @@ def plan_fma(
     # Broadcasting takes an operand along the depth, and vectors take it across. The long one should need no turning.
     lopsided = sizes[short] <= _NARROW and sizes[long] >= 2 * sizes[short] and sources[long].contiguous is not None
     wanted = (short if lengthwise else long) if lopsided else written
-    other_dim, vector_dim = sorted(sources, key=lambda dim: (math.gcd(sizes[dim], lanes), dim == wanted))
+    other_dim, vector_dim = sorted(
+        sources, key=lambda dim: (dim == settled, math.gcd(sizes[dim], lanes), dim == wanted)
+    )
     streamed = lopsided and vector_dim == long and not lengthwise and sources[long].dtype and sizes[short] <= _FEW_USES
     width = math.gcd(sizes[vector_dim], lanes)
     rows, vectors = _block((sizes[other_dim], sizes[vector_dim] // width), cpu.registers)
