@@ -15,7 +15,7 @@ from wavec.dtypes import DType
 from wavec.ir.core import Op, Value
 from wavec.ir.lowered import Fetch, Stash, Sweep
 from wavec.ir.ops import Compute, Constant, Gather, Iota, Read, Scatter, Write
-from wavec.ir.traverse import free_values
+from wavec.ir.traverse import free_values, inputs_first, operands
 from wavec.layout.distribution import Distribution, Point
 from wavec.layout.pieces import Group, group_accesses
 
@@ -37,6 +37,8 @@ class Block:
         self.context, self.sweep, self.windows, self.position, self.whole = context, sweep, windows, position, whole
         self.distribution = sweep.distribution
         self.definitions = {op.result: op for op in sweep.body.ops if op.results}
+        self.inputs = {value: operands(op) for value, op in self.definitions.items()}
+        self.projections: dict[tuple[str | None, ...], Distribution] = {}
         self.known: dict[Value, Fragments] = {value: {} for value in self.definitions}
         self.loaders: dict[Value, tuple[dict[Point, Group], Callable[[Shift, int], Ssa]]] = {}
 
@@ -93,16 +95,22 @@ class Block:
         waiting = (group for place, group in groups.items() if place not in self.known[op.result])
         return list(dict.fromkeys((groups[point], *waiting)))[: max(1, _LOADS_IN_FLIGHT // len(groups[point].pieces))]
 
+    def _locate(self, value: Value, shift: Shift) -> tuple[Distribution, Point]:
+        if (own := self.projections.get(dims := value.type.dims)) is None:
+            own = self.projections[dims] = self.distribution.project(value.dims)
+        return own, tuple(shift[dim] for dim in own.dims)
+
     def fragment(self, value: Value, shift: Shift) -> Ssa:
         if not value.is_tile:
             return self.context.scalars[value]
-        own = self.distribution.project(value.dims)
-        point = tuple(shift[dim] for dim in own.dims)
-        if value not in self.definitions:
-            return self.context.tiles[value][point]
-        if point not in self.known[value]:
-            self.known[value].update(self.evaluate(self.definitions[value], own, point))
-        return self.known[value][point]
+
+        def is_missing(each: Value) -> bool:
+            return each in self.known and self._locate(each, shift)[1] not in self.known[each]
+
+        for each in inputs_first(value, self.inputs.__getitem__, is_missing):
+            self.known[each].update(self.evaluate(self.definitions[each], *self._locate(each, shift)))
+        fragments = self.known[value] if value in self.known else self.context.tiles[value]
+        return fragments[self._locate(value, shift)[1]]
 
     def at(self, value: Value, point: Point) -> Ssa:
         return self.fragment(value, dict(zip(self.distribution.dims, point, strict=True)))

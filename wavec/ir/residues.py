@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from wavec.ir.core import Op, Value
 from wavec.ir.ops import Compute, Constant
+from wavec.ir.traverse import inputs_first
 
 
 @dataclass(frozen=True)
@@ -74,19 +75,18 @@ def residue_of(value: Value, definitions: Mapping[Value, Op]) -> Residue:
     """Indices are taken not to overflow 32 bits, but a cast to less than that keeps only the low bits."""
     known: dict[Value, Residue] = {}
 
-    def find(current: Value) -> Residue:
-        if current not in known:
-            known[current] = derive(definitions.get(current)) if current.dtype.is_integer else UNKNOWN
-        return known[current]
+    def inputs(current: Value) -> tuple[Value, ...]:
+        op = definitions.get(current)
+        return op.operands if isinstance(op, Compute) and current.dtype.is_integer else ()
 
     def derive(op: Op | None) -> Residue:
         if isinstance(op, Constant):
             return Residue(0, int(op.value))
         if not isinstance(op, Compute):
             return UNKNOWN
-        first, last = find(op.operands[0]), find(op.operands[-1])
+        first, last = known[op.operands[0]], known[op.operands[-1]]
         if op.operator == "select":
-            return find(op.operands[1]).either(last)
+            return known[op.operands[1]].either(last)
         if op.operator == "neg":
             return first.times(Residue(0, -1))
         if op.operator in ("cast", "broadcast"):
@@ -98,4 +98,6 @@ def residue_of(value: Value, definitions: Mapping[Value, Op]) -> Residue:
             )
         return _combine(op.operator, first, last) if len(op.operands) == 2 else UNKNOWN
 
-    return find(value)
+    for each in inputs_first(value, inputs, lambda each: each not in known):
+        known[each] = derive(definitions.get(each)) if each.dtype.is_integer else UNKNOWN
+    return known[value]

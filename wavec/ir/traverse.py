@@ -72,6 +72,21 @@ def definitions(ops: Iterable[Op]) -> dict[Value, Op]:
     return {result: op for op in walk(ops) for result in op.results}
 
 
+def inputs_first(
+    value: Value, inputs: Callable[[Value], Iterable[Value]], is_missing: Callable[[Value], bool]
+) -> Iterator[Value]:
+    """The missing values that lead up to one, in the order in which a recursion would finish them.
+
+    The caller supplies each before it takes the next. An unrolled chain can be far deeper than Python's stack.
+    """
+    stack = [(value, iter(inputs(value)))] if is_missing(value) else []
+    while stack:
+        if (needed := next(filter(is_missing, stack[-1][1]), None)) is None:
+            yield stack.pop()[0]
+        else:
+            stack.append((needed, iter(inputs(needed))))
+
+
 def map_regions(op: AnyOp, change: Callable[[Region], Region]) -> AnyOp:
     changed: dict[str, Any] = {name: change(region) for name, region in regions(op).items()}
     return replace(op, **changed) if changed else op

@@ -52,14 +52,16 @@ class _Peeler:
 
     def shift(self, value: Value) -> int | None:
         """How far ahead of the loop's count a value is, if by a constant."""
-        if value is self.loop.body.arguments[0]:
-            return 0
-        op = self.defined.get(value)
-        if isinstance(op, Compute) and op.operator == "add":
-            base, step = self.shift(op.operands[0]), self.defined.get(op.operands[1])
-            if base is not None and isinstance(step, Constant) and 0 <= step.value < 2**16:
-                return base + int(step.value)
-        return None
+        total = 0
+        while value is not self.loop.body.arguments[0]:
+            op = self.defined.get(value)
+            if not (isinstance(op, Compute) and op.operator == "add"):
+                return None
+            value, step = op.operands[0], self.defined.get(op.operands[1])
+            if not (isinstance(step, Constant) and 0 <= step.value < 2**16):
+                return None
+            total += int(step.value)
+        return total
 
     def disabled_turns(self, test: Op | None) -> int:
         """In how many of the loop's last turns a test is false because it looks past the loop's end."""

@@ -18,7 +18,7 @@ from wavec.ir.core import Op, Region, Value
 from wavec.ir.effects import is_pure
 from wavec.ir.lowered import Allocate, AwaitCopies, Copy, SchedulingBarrier
 from wavec.ir.ops import For, Read
-from wavec.ir.traverse import clone, free_values, rewrite
+from wavec.ir.traverse import clone, free_values, inputs_first, rewrite
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,18 @@ class _Turns:
         names = self.names[turn]
         if value in self.rings:
             return self.rings[value][turn % len(self.rings[value])]
-        if value not in names and value is self.loop.body.arguments[0]:
-            names[value] = self.build.compute("add", self.first, turn) if turn else self.first
-        elif value not in names and value in self.pure:
-            self.emit(self.pure[value], turn, guarded=False)
+        count = self.loop.body.arguments[0]
+
+        def inputs(each: Value) -> Iterable[Value]:
+            return () if each is count else free_values(self.pure[each])
+
+        for each in inputs_first(
+            value, inputs, lambda each: each not in names and (each is count or each in self.pure)
+        ):
+            if each is count:
+                names[each] = self.build.compute("add", self.first, turn) if turn else self.first
+            else:
+                self.emit(self.pure[each], turn, guarded=False)
         return names.get(value, value)
 
     def emit(self, op: Op, turn: int, guarded: bool) -> None:
@@ -93,9 +101,11 @@ def _carried(steps: Sequence[Step], loop: For) -> tuple[list[tuple[Value, int]],
     sets = 1
     users = [*((step.ahead, free_values(step.op)) for step in steps), (0, list(loop.body.yields))]
     for place, (ahead, values) in enumerate(users):
+        seen = set(values)
         for value in values:  # which grows, since a pure op runs where it is used
             if value in pure:
-                values += [each for each in free_values(pure[value]) if each not in values]
+                values += (unseen := [each for each in free_values(pure[value]) if each not in seen])
+                seen.update(unseen)
             elif value in defined:
                 source, producer = defined[value]
                 carried.update(dict.fromkeys((value, turn) for turn in range(ahead, producer.ahead)))
