@@ -118,9 +118,13 @@ def _plan(problem: Problem, target: Target, units: int, config: GemmConfig, form
     return plan
 
 
-def compile_gemm(problem: Problem, layout: str, target: str, units: int, config: GemmConfig) -> CompiledKernel:
-    """Compiles for packed operands in a layout such as "nt", without allocating them."""
-    plan = plan_gemm(problem, find_target(target), units, config, packed_form(problem, layout))
+def compile_gemm(problem: Problem, layout: str, target: str | Target, units: int, config: GemmConfig) -> CompiledKernel:
+    """Compiles for packed operands in a layout such as "nt", without allocating them.
+
+    A device's own target has its count of chiplets, on which the choice of a tile depends. A name has the usual count.
+    """
+    model = find_target(target) if isinstance(target, str) else target
+    plan = plan_gemm(problem, model, units, config, packed_form(problem, layout))
     a, b, c = packed_matrices(problem, layout)
     arguments = plan.arguments(a, b, c, Workspace(4 << 70, 0, 5 << 70, 0, None))
-    return plan.kernel.compile(target, plan.config, arguments=arguments, symbols={G: plan.workgroups})
+    return plan.kernel.compile(model.name, plan.config, arguments=arguments, symbols={G: plan.workgroups})

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from wavec.cli.bench import bench
+from wavec.cli.check import check
 from wavec.cli.compile import compile_kernel
 from wavec.cli.gemm import gemm
 from wavec.cli.messages import show_warning
@@ -20,6 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command("check")(check)
 app.command("gemm")(gemm)
 app.command("compile")(compile_kernel)
 app.command("bench")(bench)

@@ -12,13 +12,12 @@ from wavec.cli.options import (
     Output,
     PipelineOption,
     Stages,
-    Target,
     Timeline,
     Waves,
     parse_tile,
     parse_waves,
 )
-from wavec.cli.run import Request, run_gemm
+from wavec.cli.run import Request, best_target, run_gemm
 from wavec.cli.summary import summarize
 from wavec.cli.timeline import check_timeline, write_timeline
 from wavec.dtypes import as_dtype
@@ -28,7 +27,7 @@ from wavec.kernels.streamk.plan import compile_gemm
 from wavec.kernels.streamk.problem import Problem, result_dtype
 from wavec.lang.functions import MMA_DTYPES
 from wavec.runtime.threads import thread_count
-from wavec.targets.lookup import find_target
+from wavec.targets.lookup import NAMES, find_target
 from wavec.targets.model import Gpu
 
 _DTYPE_NAMES = ", ".join(map(str, MMA_DTYPES))
@@ -61,7 +60,9 @@ def gemm(
     layout: Annotated[
         Literal["nn", "nt", "tn", "tt"], typer.Option(help="For A and B: n is stored row-major, and t transposed.")
     ] = "nt",
-    target: Target = "cpu",
+    target: Annotated[
+        str, typer.Option(metavar="NAME", help=f"One of {', '.join(NAMES)}, or auto for a GPU if there is one.")
+    ] = "cpu",
     tile: Annotated[str | None, typer.Option(metavar="MxNxK", help="Such as 128x256x64.")] = None,
     waves: Waves = None,
     workgroups: Annotated[int | None, typer.Option(metavar="N", help="How many share the work.")] = None,
@@ -84,7 +85,8 @@ def gemm(
     A GPU target runs on such a GPU if there is one, and otherwise in the simulator, which verifies and does not time.
     """
     with explained():
-        problem, model = _problem(m, n, k, dtype, out_dtype), find_target(target)
+        problem = _problem(m, n, k, dtype, out_dtype)
+        model = best_target() if target == "auto" else find_target(target)
         config = GemmConfig(
             tile=parse_tile(tile),
             workgroups=workgroups,
@@ -95,12 +97,12 @@ def gemm(
             stages=stages,
         )
         check_timeline(timeline, model, output)
-        title = f"{m}x{n}x{k} {problem.dtype} {layout} GEMM on {target}"
+        title = f"{m}x{n}x{k} {problem.dtype} {layout} GEMM on {model.name}"
         if stage is not None:
             if as_json or compare:
                 raise ValueError(f"--emit runs nothing, so {'--json' if as_json else '--compare'} does not apply")
             units = model.compute_units if isinstance(model, Gpu) else thread_count()
-            compiled = compile_gemm(problem, layout, target, units, config)
+            compiled = compile_gemm(problem, layout, model, units, config)
             if timeline is not None:
                 write_timeline(timeline, compiled.report.prediction, title)
             emit(compiled, stage, output)

@@ -16,7 +16,7 @@ from wavec.kernels.streamk.problem import Problem
 from wavec.kernels.streamk.storage import packed_form
 from wavec.runtime.compiled import CompiledKernel
 from wavec.runtime.devices import Device, find_device
-from wavec.runtime.hip import find_gpu
+from wavec.runtime.hip import find_gpu, has_driver
 from wavec.runtime.simulated import simulate
 from wavec.targets.cpu import host
 from wavec.targets.model import Gpu, Target
@@ -38,9 +38,17 @@ class Request:
     resident: int | None
 
 
+def best_target() -> Target:
+    """That of the first supported GPU, or else this CPU's."""
+    location = find_gpu(None)
+    if location is None and has_driver():
+        note("This machine has an AMD GPU driver, but wavec can use no GPU. `wavec check` says why.")
+    return find_device(location or "cpu").target
+
+
 def _compile(request: Request, device: Device) -> CompiledKernel:
     """Refuses a config that cannot work, before any data is made."""
-    return compile_gemm(request.problem, request.layout, device.target.name, device.compute_units, request.config)
+    return compile_gemm(request.problem, request.layout, device.target, device.compute_units, request.config)
 
 
 def _settings(request: Request, device: Device) -> dict[str, Any]:

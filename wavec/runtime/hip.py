@@ -23,9 +23,13 @@ def architecture_of(properties: Any) -> str:
     return str(properties.gcnArchName).partition(":")[0]
 
 
+def has_driver() -> bool:
+    return any(map(os.path.exists, DRIVER_FILES))
+
+
 def find_gpu(target: str | None = None) -> str | None:
     """The torch device of the first supported GPU, or of the first that is a `target`."""
-    if not any(map(os.path.exists, DRIVER_FILES)):
+    if not has_driver():
         return None  # and torch, which takes seconds, stays unimported
     import torch
 
