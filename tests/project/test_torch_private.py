@@ -1,0 +1,59 @@
+"""torch's private names are used in one file only, which is then all that a new release of torch can break unasked."""
+
+import ast
+import re
+
+import pytest
+
+from .test_packaging import ROOT, sources
+
+PRIVATE = re.compile(r"_(?!_)\w*")
+NOT_TORCHS = {"_replace", "_asdict", "_fields", "_make", "_getframe", "_inv_p"}  # Python's, and the last is IREE's
+TREES = {path: ast.parse(path.read_text()) for path in sources(ROOT, "*.py").values()}
+HOME = ROOT / "wavec/runtime/torch_private.py"
+
+
+def defined(tree):
+    """The private names that a module gives to something of its own."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+                yield name
+            case ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store()):
+                yield name
+
+
+OURS = {name for tree in TREES.values() for name in defined(tree)} | NOT_TORCHS
+
+
+def private_uses(tree):
+    """Nothing tells what is a tensor, so any private attribute that wavec does not define counts."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(attr=name) | ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name)), *_]):
+                if PRIVATE.fullmatch(name) and (name not in OURS or ast.unparse(node).startswith("torch")):
+                    yield ast.unparse(node)
+            case ast.Import() | ast.ImportFrom():
+                if re.match(r"\w+ torch\b.*[. ]_(?!_)", ast.unparse(node)):
+                    yield ast.unparse(node)
+
+
+def test_no_other_file_uses_them():
+    found = {path: list(private_uses(tree)) for path, tree in TREES.items()}
+    assert found.pop(HOME)
+    assert {str(path): uses for path, uses in found.items() if uses} == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "torch._C.Tag",
+        "tensor._version",
+        "getattr(op, '_schema')",
+        "import torch._dynamo",
+        "from torch import _C",
+        "from torch.utils._pytree import tree_map",
+    ],
+)
+def test_each_kind_of_use_is_found(line):
+    assert list(private_uses(ast.parse(line)))
