@@ -53,29 +53,34 @@ def _time_calls() -> None:
 
 
 def time_gpu_calls(location: str) -> None:
-    """Each call gets other buffers than the last. Rounds are short, so that the stream never fills."""
+    """Each call gets other buffers than the last, and the kernel another scalar.
+
+    Rounds are short, so that the stream never fills. It is not the default stream, on which a launch costs less.
+    """
 
     def buffers(dtype: object, *shapes: tuple[int, ...]) -> list[list[object]]:
         return [[torch.zeros(shape, dtype=dtype, device=location) for shape in shapes] for _ in range(_BUFFERS)]
 
     matrices = buffers(torch.float16, (16, 4096), (4096, 512), (16, 512))
     vectors = buffers(torch.float32, *[(4096,)] * 3)
+    factors, stream = itertools.count(0.5), torch.cuda.Stream(location)
     large = GemmConfig(tile=(128, 256, 64), workgroups=96, schedule="streamk")  # more than a stream's workspace holds
     calls: dict[str, tuple[Callable[..., object], list[list[object]]]] = {
         "matmul": (lambda a, b, _: matmul(a, b), matrices),
         "matmul with out": (lambda a, b, out: matmul(a, b, out=out), matrices),
         "matmul, large workspace": (lambda a, b, _: matmul(a, b, config=large), matrices),
-        "a kernel of 3 memories": (lambda x, y, out: _add(x, y, out, 2.0), vectors),
+        "a kernel of 3 memories": (lambda x, y, out: _add(x, y, out, next(factors)), vectors),
     }
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(_GPU_ROUNDS):
         for name, (call, arguments) in calls.items():
             turns = list(itertools.islice(itertools.cycle(arguments), _GPU_CALLS))
             torch.cuda.synchronize(location)
-            start = time.perf_counter()
-            for each in turns:
-                call(*each)
-            seconds[name].append((time.perf_counter() - start) / _GPU_CALLS)
+            with torch.cuda.stream(stream):
+                start = time.perf_counter()
+                for each in turns:
+                    call(*each)
+                seconds[name].append((time.perf_counter() - start) / _GPU_CALLS)
     print(f"Host time of a call on {location} (16x512x4096 in f16), {_GPU_ROUNDS} rounds: median and best")
     for name, times in seconds.items():
         print(f"  {name:24}{statistics.median(times) * 1e6:7.1f} us{min(times) * 1e6:7.1f} us")
