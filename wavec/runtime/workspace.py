@@ -20,8 +20,7 @@ class Workspace(NamedTuple):
 
 
 class _Idle(threading.local):
-    def __init__(self) -> None:
-        self.workspaces: dict[Hashable, Workspace] = {}
+    workspace: Workspace | None = None
 
 
 _idle = _Idle()
@@ -41,7 +40,7 @@ def take_workspace(queue: Any, location: str, data_bytes: int, counter_bytes: in
     if location != "cpu":
         lent: Workspace = queue.lend_workspace(data_bytes, counter_bytes)
         return lent
-    old = _idle.workspaces.pop(queue, None)
+    old, _idle.workspace = _idle.workspace, None
     if old is None:
         return _allocate(data_bytes, counter_bytes)
     if old.data_bytes >= data_bytes and old.counter_bytes >= counter_bytes:
@@ -52,4 +51,4 @@ def take_workspace(queue: Any, location: str, data_bytes: int, counter_bytes: in
 def give_back_workspace(queue: Hashable, workspace: Workspace) -> None:
     """A GPU's goes back to torch once nothing refers to it."""
     if queue == "cpu":
-        _idle.workspaces[queue] = workspace
+        _idle.workspace = workspace
