@@ -4,14 +4,15 @@ Afterwards a tile exists only where it must be held: as an mma's operand or resu
 several sweeps need it, or when its memory changes before it is used. All else is computed where it is consumed.
 """
 
+import bisect
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from wavec.ir.builder import Builder
 from wavec.ir.core import Kernel, Op, Region, Value
-from wavec.ir.effects import may_change
+from wavec.ir.effects import has_effect, may_change
 from wavec.ir.lowered import Fold, Sweep
 from wavec.ir.ops import Compute, Constant, For, Gather, Iota, Mma, Read, Reduce, Scatter, Write
 from wavec.ir.traverse import clone, map_operands, map_regions, operands, regions
@@ -46,8 +47,8 @@ def _steps(region: Region, loops: int = 0) -> Iterator[_Step]:
     yield _Step(None, region.yields, loops)
 
 
-def _is_stale(read: Read | Gather, between: list[_Step], consumer: Op | None) -> bool:
-    if any(step.op is not None and may_change(step.op, read) for step in between):
+def _is_stale(read: Read | Gather, between: Iterable[Op], consumer: Op | None) -> bool:
+    if any(may_change(op, read) for op in between):
         return True
     # An update in place is safe, since each element is read before it is written.
     in_place = isinstance(consumer, Write) and isinstance(read, Read) and consumer.access == read.access
@@ -57,7 +58,12 @@ def _is_stale(read: Read | Gather, between: list[_Step], consumer: Op | None) ->
 def _held_values(body: Region, hold_operand_reads: bool) -> set[Value]:
     steps = list(_steps(body))
     consumers: dict[Value, set[tuple[int, int]]] = defaultdict(set)  # (step, operand) of each sweep that needs it
-    held = set()
+    effects = {place: step.op for place, step in enumerate(steps) if step.op is not None and has_effect(step.op)}
+    places, held = list(effects), set()
+
+    def effects_between(first: int, last: int) -> Iterator[Op]:
+        return (effects[places[each]] for each in range(bisect.bisect(places, first), bisect.bisect_left(places, last)))
+
     for place, step in reversed(list(enumerate(steps))):
         op = step.op
         inherited = None
@@ -67,7 +73,9 @@ def _held_values(body: Region, hold_operand_reads: bool) -> set[Value]:
             free = isinstance(op, Constant | Iota) or (isinstance(op, Compute) and op.operator == "broadcast")
             repeated = len(needed) > 1 or steps[end].loops > step.loops
             staged = hold_operand_reads and isinstance(steps[end].op, Mma)
-            stale = isinstance(op, Read | Gather) and (staged or _is_stale(op, steps[place + 1 : end], steps[end].op))
+            stale = isinstance(op, Read | Gather) and (
+                staged or _is_stale(op, effects_between(place, end), steps[end].op)
+            )
             if not free and (repeated or stale):
                 held.add(op.result)
             else:
@@ -82,7 +90,11 @@ def _held_values(body: Region, hold_operand_reads: bool) -> set[Value]:
 class _Nester:
     def __init__(self, held: set[Value], widen_operands: bool) -> None:
         self.held, self.widen_operands = held, widen_operands
-        self.pending: dict[Value, Op] = {}  # in program order
+        self.pending: dict[Value, Op] = {}
+        self.places: dict[Value, int] = {}  # in program order
+
+    def defer(self, op: Op) -> None:
+        self.pending[op.result], self.places[op.result] = op, len(self.places)
 
     def recipe(self, *values: Value) -> tuple[list[Op], tuple[Value, ...]]:
         """Fresh ops that compute values from held tiles and scalars."""
@@ -92,7 +104,7 @@ class _Nester:
                 needed.add(current)
                 frontier += operands(self.pending[current])
         names: dict[Value, Value] = {}
-        ops = clone((op for result, op in self.pending.items() if result in needed), names)
+        ops = clone((self.pending[value] for value in sorted(needed, key=self.places.__getitem__)), names)
         return ops, tuple(names.get(value, value) for value in values)
 
     def hold(self, build: Builder, value: Value, user: Op | None) -> Value:
@@ -120,13 +132,13 @@ class _Nester:
         build.add(replace(fold, results=raw, location=op.location))
         for result, source in zip(op.results, raw, strict=True):
             if result.is_tile:
-                self.pending[result] = Compute("broadcast", (source,), results=(result,), location=op.location)
+                self.defer(Compute("broadcast", (source,), results=(result,), location=op.location))
 
     def region(self, region: Region) -> Region:
         build = Builder()
         for op in region.ops:
             if _is_fusable(op):
-                self.pending[op.result] = op
+                self.defer(op)
                 if op.result in self.held:
                     self.hold(build, op.result, op)
                     build.ops[-1] = replace(build.ops[-1], results=op.results)
