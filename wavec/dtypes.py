@@ -169,6 +169,13 @@ def as_dtype(dtype: object) -> DType:
     return found
 
 
+def finite_range(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest finite value of a number type, exactly."""
+    if dtype.is_float:
+        return float(ml_dtypes.finfo(dtype.numpy).min), float(ml_dtypes.finfo(dtype.numpy).max)
+    return int(np.iinfo(dtype.numpy).min), int(np.iinfo(dtype.numpy).max)
+
+
 def accumulator_of(dtype: DType) -> DType:
     """The type in which `mma` sums products of `dtype`."""
     if dtype.is_integer:

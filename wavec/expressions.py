@@ -6,17 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 from wavec.errors import TraceError
-from wavec.terms import Apply, Term, combine, show
+from wavec.terms import MAX_DEPTH, Apply, Term, combine, depth_of, same, show, size_of
 
 # Extents and other symbol values are 32-bit in a kernel, and must stay so when rounded up to whole tiles.
 MAX_SYMBOL = 2**31 - 2**20
+MAX_SIZE = 20_000
 
 
 def _binary(name: str, swapped: bool = False) -> Callable[["Expression", object], Any]:
     def method(self: "Expression", other: object) -> Any:
         if not isinstance(other, Expression | numbers.Integral):
             return NotImplemented
-        left, right = self.term, as_term(other)
+        left, right = self.term, any_term(other)
         return Expression(combine(name, right, left) if swapped else combine(name, left, right))
 
     return method
@@ -27,6 +28,7 @@ class Expression:
 
     def __init__(self, term: Term) -> None:
         self.term = term
+        self._fits_a_launch = depth_of(term) <= MAX_DEPTH and size_of(term) <= MAX_SIZE
 
     __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", swapped=True)
@@ -42,11 +44,11 @@ class Expression:
         return Expression(combine("sub", 0, self.term))
 
     def __hash__(self) -> int:
-        return hash(self.term)
+        return hash(self.term) if self._fits_a_launch else id(self.term)
 
     def __bool__(self) -> bool:
         term = self.term
-        if isinstance(term, Apply) and term.operator in ("eq", "ne") and term.left == term.right:
+        if isinstance(term, Apply) and term.operator in ("eq", "ne") and same(term.left, term.right):
             return term.operator == "eq"
         raise TraceError(
             f"Python cannot branch on {self}: symbols have no value while the kernel is traced",
@@ -60,7 +62,7 @@ class Expression:
         )
 
     def __repr__(self) -> str:
-        return show(self.term)
+        return show(self.term) if self._fits_a_launch else "a long expression of symbols"
 
 
 def _symbol_remedy(value: object) -> str:
@@ -69,12 +71,22 @@ def _symbol_remedy(value: object) -> str:
     return "Make symbols with `wv.symbols`."
 
 
-def as_term(value: object) -> Term:
+def any_term(value: object) -> Term:
     if isinstance(value, Expression):
         return value.term
     if isinstance(value, numbers.Integral):
         return int(value)
     raise TraceError(f"expected an int or an expression of symbols, got {value!r}", _symbol_remedy(value))
+
+
+def as_term(value: object) -> Term:
+    """A term that a launch will evaluate, such as an extent."""
+    if isinstance(value, Expression) and not value._fits_a_launch:
+        raise TraceError(
+            f"an extent, a stride or a count is limited to {MAX_SIZE} terms, nested {MAX_DEPTH} deep",
+            "Compute it in Python, and pass it as a symbol of its own.",
+        )
+    return any_term(value)
 
 
 def symbol_name(value: object) -> str:

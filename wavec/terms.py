@@ -1,5 +1,6 @@
 """Integer expressions over symbols: small, frozen, and cheap enough to evaluate at launch."""
 
+import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,8 +13,29 @@ class Apply:
     left: "Term"
     right: "Term"
 
+    @functools.cached_property
+    def _measures(self) -> tuple[int, int]:
+        return 1 + size_of(self.left) + size_of(self.right), 1 + max(depth_of(self.left), depth_of(self.right))
+
 
 Term: TypeAlias = int | str | Apply  # a string names a symbol
+
+MAX_DEPTH = 200  # of a term that is evaluated, compared or shown, all of which recurse
+
+
+def size_of(term: Term) -> int:
+    """How many operators, symbols and numbers it would take to write the term out."""
+    return term._measures[0] if isinstance(term, Apply) else 1
+
+
+def depth_of(term: Term) -> int:
+    return term._measures[1] if isinstance(term, Apply) else 0
+
+
+def same(left: Term, right: Term) -> bool:
+    """Whether two terms are written alike. One that is too deep to compare is only the same as itself."""
+    return left is right or (depth_of(left) <= MAX_DEPTH and left == right)
+
 
 # Division by zero gives zero, as it does inside a kernel.
 OPERATORS: dict[str, Callable[[int, int], int]] = {
@@ -54,7 +76,7 @@ def combine(name: str, left: Term, right: Term) -> Term:
         return OPERATORS[name](left, right)
     if (name in ("add", "sub") and right == 0) or (name in ("mul", "floordiv", "cdiv") and right == 1):
         return left
-    if (name, left) in (("add", 0), ("mul", 1)) or (name in ("min", "max") and left == right):
+    if (name, left) in (("add", 0), ("mul", 1)) or (name in ("min", "max") and same(left, right)):
         return right
     if name == "mul" and 0 in (left, right):
         return 0

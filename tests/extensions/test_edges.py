@@ -43,8 +43,8 @@ def unrolled_maximum(x, flag):
     highest = Register[N, f32](-99)
     for number in (1, 0):
         highest.set(wv.max(highest, -tile(x, number)))
-    wv.write(highest, x)
-    return wv.read(x)
+    wv.write(highest, x[wv.tile(N, 0)])
+    return tile(x, 0)
 
 
 def through_scratch(x, flag):

@@ -5,20 +5,48 @@ import pytest
 
 import wavec as wv
 from wavec import Grid, Memory, Register, Tile, f32, i32, i64
-from wavec.testing import small_integers
+from wavec.testing import poisoned, small_integers
 
 M, N, G, H = wv.symbols("M N G H")
 
 
-@wv.kernel(Grid(1))
-def walk(out: Memory[3, i64], start: i64, stop: i64, step: i64):
+def record_walk(loop, out, *row):
     count, total, last = Register[i64](0), Register[i64](0), Register[i64](-99)
-    for i in wv.range(start, stop, step):
+    for i in loop:
         count += 1
         total.set(total * 3 + i)
         last.set(i)
     for place, result in enumerate((count, total, last)):
-        wv.write(result, out[place])
+        wv.write(result, out[*row, place])
+
+
+@wv.kernel(Grid(1))
+def walk(out: Memory[3, i64], start: i64, stop: i64, step: i64):
+    record_walk(wv.range(start, stop, step), out)
+
+
+LEAST, MOST = -(2**63), 2**63 - 1
+HUGE_SPANS = [
+    (-(2**62), 2**62, 2**61),
+    (2**62, -(2**62) - 5, -(2**61)),
+    (2**62, -(2**62) - 5, 1),
+    (2**62, -(2**62) - 5, 3),
+    (-(2**62) - 5, 2**62, -1),
+    (LEAST, MOST, MOST),
+    (LEAST, MOST, 2**62 + 1),
+    (MOST, LEAST, LEAST),
+    (MOST, LEAST, 1),
+    (LEAST + 3, LEAST, -1),
+    (MOST - 3, MOST, 1),
+    (MOST - 3, MOST, 2),
+    (LEAST, LEAST + 2, 1),
+]
+
+
+def walked(bounds):
+    numbers = list(range(*bounds)) if bounds[2] else []
+    total = sum(i * 3**age for age, i in enumerate(numbers[::-1]))
+    return [len(numbers), (total - LEAST) % 2**64 + LEAST, [-99, *numbers][-1]]
 
 
 @pytest.mark.parametrize(
@@ -35,14 +63,27 @@ def walk(out: Memory[3, i64], start: i64, stop: i64, step: i64):
         (3, 9, 0),
         (2**40, 2**40 + 3, 1),
         (-(2**41), 2**41, 2**40 + 1),
+        *HUGE_SPANS,
     ],
     ids=str,
 )
 def test_a_range_walks_as_in_python(backend, bounds):
-    numbers = list(range(*bounds)) if bounds[2] else []
     out = backend.poisoned((3,), i64)
     walk(out.array, *bounds)
-    out.check([len(numbers), sum(i * 3**age for age, i in enumerate(numbers[::-1])), [-99, *numbers][-1]])
+    out.check(walked(bounds))
+
+
+@wv.kernel(Grid(1))
+def walk_huge_spans(out: Memory[2, len(HUGE_SPANS), 3, i64], zero: i64):
+    for row, (start, stop, step) in enumerate(HUGE_SPANS):
+        record_walk(wv.range(start, stop, step), out, 0, row)
+        record_walk(wv.range(start + zero, stop + zero, step), out, 1, row)
+
+
+def test_huge_spans_with_constant_bounds_or_steps(anywhere):
+    out = poisoned((2, len(HUGE_SPANS), 3), i64)
+    walk_huge_spans(out.array, 0)
+    out.check([list(map(walked, HUGE_SPANS))] * 2)
 
 
 @wv.kernel(Grid(G))

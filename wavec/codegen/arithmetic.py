@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from wavec.codegen.casts import cast, register_type
-from wavec.codegen.division import divide
+from wavec.codegen.division import count_trips, divide
 from wavec.codegen.elementary import FUNCTIONS, elementary
 from wavec.codegen.mlir import Mlir, Ssa
 from wavec.dtypes import DType, bf16, f32
@@ -69,6 +69,8 @@ def compute(mlir: Mlir, op: Compute, values: Sequence[Ssa], divisor: int | None,
         return elementary(mlir, operator, values[0])
     if operator in ("floordiv", "cdiv", "mod"):
         return divide(mlir, operator, values[0], values[1], dtype, divisor, native_division)
+    if operator == "trips":
+        return count_trips(mlir, values[0], values[1], values[2], native_division or divisor is not None)
     if not dtype.is_float:
         return _integer(mlir, operator, values, dtype)
     if dtype is not bf16:

@@ -72,3 +72,13 @@ def divide(mlir: Mlir, operator: str, left: Ssa, right: Ssa, dtype: DType, known
     if operator == "cdiv":
         quotient = mlir.add(quotient, mlir.resize(mlir.compare("ne", rest, 0), element_of(left)))
     return mlir.select(zero, 0, quotient)
+
+
+def count_trips(mlir: Mlir, start: Ssa, stop: Ssa, step: Ssa, native: bool) -> Ssa:
+    """The length of a range of i64. The distance between its ends may need all 64 bits, so it is taken as unsigned."""
+    down = mlir.compare("slt", step, 0)
+    low, high = mlir.select(down, stop, start), mlir.select(down, start, stop)
+    runs = mlir.all_of(mlir.compare("slt", low, high), mlir.compare("ne", step, 0))
+    stride = mlir.binary("maxui", mlir.select(down, mlir.binary("subi", 0, step), step), 1)
+    further = _divide_unsigned(mlir, mlir.select(runs, mlir.add(mlir.binary("subi", high, low), -1), 0), stride, native)
+    return mlir.select(runs, mlir.add(mlir.binary("minui", further, 2**63 - 2), 1), 0)

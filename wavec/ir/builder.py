@@ -41,8 +41,21 @@ class Builder:
         return value if value.dtype is dtype else self.compute("cast", value, dtype=dtype)
 
     def term(self, term: Term) -> Value:
-        if isinstance(term, Apply):
-            return self.compute(term.operator, self.term(term.left), self.term(term.right))
+        """A part that occurs twice is computed once."""
+        values: dict[int, Value] = {}  # by id, since hashing a term recurses
+        pending = [term]
+        while pending:
+            if id(part := pending.pop()) in values:
+                continue
+            if not isinstance(part, Apply):
+                values[id(part)] = self._leaf(part)
+            elif id(part.left) in values and id(part.right) in values:
+                values[id(part)] = self.compute(part.operator, values[id(part.left)], values[id(part.right)])
+            else:
+                pending += [part, part.right, part.left]
+        return values[id(term)]
+
+    def _leaf(self, term: int | str) -> Value:
         if isinstance(term, str):
             return self.define(Argument(term), TileType((), i64))
         return self.constant(term, boolean if isinstance(term, bool) else i64)

@@ -22,6 +22,7 @@ OPERATORS = {
     "div": Operator("/", _FLOATS),
     "floordiv": Operator("//", _INTEGERS),
     "cdiv": Operator("cdiv", _INTEGERS),
+    "trips": Operator("range", ("int",)),  # len(range(start, stop, step)), or the largest i64 if that is less
     "mod": Operator("%", _INTEGERS),
     "min": Operator("min", _NUMBERS),
     "max": Operator("max", _NUMBERS),

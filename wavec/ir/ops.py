@@ -1,6 +1,6 @@
 """The ops that tracing produces. Control flow and scalars are the same in every thread of a workgroup."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wavec.ir.core import Op, Region, Value
 from wavec.layout.distribution import Distribution
@@ -15,6 +15,7 @@ class Index:
     dim: str | None
     inside: bool = False  # proven to need no mask
     half: int | None = None  # if set, `value` counts tiles of twice the size, and this picks a half of one
+    implied: bool = field(default=False, compare=False)  # it was left out, and so is tile 0
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Compute(Op):
 
     operator: str
     operands: tuple[Value, ...]
+    checked: bool = False  # for a cast of symbols: the launch is refused unless their value fits
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,11 @@ from wavec.dtypes import DType, boolean
 
 Array = np.ndarray[Any, Any]
 
+
+def count_trips(start: int, stop: int, step: int) -> int:
+    return min(max(-((start - stop) // step), 0), 2**63 - 1) if step else 0
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -17,6 +22,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "div": np.divide,
     "floordiv": np.floor_divide,
     "cdiv": lambda left, right: left // right + (left % right != 0),
+    "trips": lambda *bounds: count_trips(*map(int, bounds)),
     "mod": np.mod,
     "min": np.minimum,
     "max": np.maximum,

@@ -1,7 +1,7 @@
 """What a launch needs to know about a kernel. It holds no IR, so a saved kernel carries it whole."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wavec.errors import Location
 from wavec.ir.core import Parameter
@@ -20,7 +20,7 @@ class BoundsCheck:
     extent: Term
     physical: bool  # whether the extent is the physical layout's, rather than the symbolic shape's
     location: Location | None
-    message: str = ""  # for a view, the whole cause, with {reached} and {extent} to fill in
+    message: str = ""  # if set, the whole cause, with {reached} and {extent} to fill in, and on a second line a remedy
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,7 @@ class Signature:
     symbols: tuple[str, ...]  # symbols that each launch must bind
     checks: tuple[BoundsCheck, ...]
     location: Location | None
+    cautions: tuple[BoundsCheck, ...] = field(default=(), kw_only=True)  # checks that only warn
 
     @property
     def memories(self) -> tuple[Parameter, ...]:

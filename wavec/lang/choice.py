@@ -10,7 +10,7 @@ from wavec.ir.ops import If
 from wavec.lang.memory import Memory, Place, require_alike
 from wavec.lang.register import RecordRegister, as_record
 from wavec.lang.scope import current
-from wavec.lang.values import Traced, apply, as_condition, as_operand, describe, join_edges, unify
+from wavec.lang.values import Traced, apply, as_condition, as_operand, derive, describe, join_edges, unify
 
 
 def _select_memory(condition: object, chosen: Memory, other: Memory) -> Memory:
@@ -34,7 +34,7 @@ def select(condition: object, chosen: object, other: object) -> Any:
     if isinstance(chosen, Record | RecordRegister):
         pairs = zip(chosen, as_record(other, chosen._struct), chosen._struct.fields, strict=True)
         return Record(chosen._struct, tuple(_select_field(condition, *each) for each in pairs))
-    return _select_values(condition, unify([chosen, other]))
+    return derive("select", (chosen, other), _select_values(condition, unify([chosen, other])))
 
 
 def _select_field(condition: object, chosen: object, other: object, field: Any) -> Any:

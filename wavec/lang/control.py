@@ -120,7 +120,7 @@ def range(start: object, stop: object = None, step: object = 1) -> _Loop:
     if isinstance(step, int) and step == 1:
         return _Loop(start, stop, lambda count: count)
     first, last, stride = (Traced(Operand(as_index(bound))) for bound in (start, stop, step))
-    return _Loop(0, compute("cdiv", last - first, stride), lambda count: first + count * stride)
+    return _Loop(0, compute("trips", first, last, stride), lambda count: first + count * stride)
 
 
 def iterate(dim: Expression, start: object = 0, stop: object = None) -> _Loop:

@@ -5,11 +5,9 @@ import numbers
 from dataclasses import replace
 from typing import Any
 
-import ml_dtypes
-
-from wavec.dtypes import FP8, DType, accumulator_of, bf16, boolean, f16, f32, f64, i8
+from wavec.dtypes import FP8, DType, accumulator_of, bf16, boolean, f16, f32, f64, finite_range, i8
 from wavec.errors import TraceError
-from wavec.expressions import Expression, as_term
+from wavec.expressions import Expression, any_term
 from wavec.ir.core import TileType, Value
 from wavec.ir.ops import Mma
 from wavec.lang.edges import along, fill_padding, merge, one_place
@@ -24,7 +22,7 @@ MMA_DTYPES = (f16, bf16, f32, f64, i8, *FP8)
 def _symbolic_or_traced(operator: str, left: object, right: object) -> Any:
     """Symbols stay symbolic, so that the result can also size a memory or a grid."""
     if all(isinstance(thing, Expression | numbers.Integral) for thing in (left, right)):
-        term = combine(operator, as_term(left), as_term(right))
+        term = combine(operator, any_term(left), any_term(right))
         return term if isinstance(term, int) else Expression(term)
     return compute(operator, left, right)
 
@@ -44,22 +42,16 @@ def cdiv(dividend: object, divisor: object) -> Any:
     return _symbolic_or_traced("cdiv", dividend, divisor)
 
 
-def _finite_range(dtype: DType) -> tuple[float, float]:
-    limits = ml_dtypes.finfo(dtype.numpy) if dtype.is_float else ml_dtypes.iinfo(dtype.numpy)
-    number = float if dtype.is_float else int
-    return number(limits.min), number(limits.max)
-
-
 def _clamped(operand: Operand, target: DType) -> Operand:
     """The operand within the target's finite range, in a dtype that holds both it and that range's ends exactly."""
     source = operand.value.dtype
     if boolean in (source, target) or (source.is_float and target.is_integer):
         return operand
-    value, (low, high) = Traced(operand), _finite_range(target)
+    value, (low, high) = Traced(operand), finite_range(target)
     if source.is_float:
         value = min(max(cast(value, f64 if f64 in (source, target) else f32), low), high)
     else:
-        smallest, largest = _finite_range(source)
+        smallest, largest = finite_range(source)
         value = max(value, int(low)) if smallest < low else value
         value = min(value, int(high)) if high < largest else value
     return replace(value._read(), zero_padded=operand.zero_padded)

@@ -8,7 +8,7 @@ from wavec.expressions import Expression, symbol_name
 from wavec.ir.core import TileType
 from wavec.ir.ops import Iota, Workgroup
 from wavec.lang.scope import current
-from wavec.lang.values import Operand, TileIndex, Traced, as_index
+from wavec.lang.values import Derived, Operand, TileIndex, Traced, as_index
 from wavec.terms import combine
 
 
@@ -40,6 +40,8 @@ def workgroup() -> Any:
 
 def iota(index: Traced) -> Traced:
     """The positions, as i32, of a tile's elements within the whole dimension."""
+    if isinstance(index, Derived) and len(index._indices) == 1:
+        (index,) = index._indices.values()
     if not isinstance(index, TileIndex):
         raise TraceError(f"`wv.iota` takes a tile index, not {index!r}", "Make one with `wv.tile(N, number)`.")
     trace = current()

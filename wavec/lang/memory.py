@@ -12,7 +12,7 @@ from wavec.ir.ops import Access, Index
 from wavec.ir.views import Narrow, Part, Permute, Reinterpret, Slice
 from wavec.lang.edges import Edge, Edges
 from wavec.lang.scope import Scoped, current
-from wavec.lang.values import Operand, TileIndex, as_index
+from wavec.lang.values import Derived, Operand, TileIndex, as_index
 from wavec.layout.memory import Layout, MemoryLayout, layout_of
 from wavec.terms import Term, show, show_all
 
@@ -138,7 +138,10 @@ class Memory(Scoped):
         indices = [self._check(index, axis) for axis, index in enumerate(given)]
         indices += [self._first_tile(extent) for extent in self._shape[len(given) :]]
         dims = [index._dim if isinstance(index, TileIndex) else None for index in indices]
-        access = Access(self._value, tuple(map(Index, map(as_index, indices), dims)))
+        picks = enumerate(zip(indices, dims, strict=True))
+        access = Access(
+            self._value, tuple(Index(as_index(index), dim, implied=axis >= len(given)) for axis, (index, dim) in picks)
+        )
         if len(set(access.dims)) != len(access.dims):
             raise TraceError(
                 f"this tile of `{self._name}` has one dimension twice",
@@ -156,6 +159,8 @@ class Memory(Scoped):
 
     def _check(self, index: object, axis: int) -> object:
         extent = self._shape[axis]
+        if isinstance(index, Derived) and isinstance(extent, str):
+            return index._indices.get(extent, index)
         if isinstance(index, TileIndex) and index._dim != extent:
             raise TraceError(
                 f"mismatched dimensions: index {axis} of `{self._name}` runs over {show(extent)}, "

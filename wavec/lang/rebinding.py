@@ -9,6 +9,7 @@ from wavec.expressions import Expression
 from wavec.lang.bytecode import is_live
 from wavec.lang.register import Register
 from wavec.lang.scope import Scope, Scoped, current
+from wavec.terms import same
 
 _MAX_DEPTH = 4
 
@@ -55,7 +56,7 @@ def _harmless(old: object, new: object, scope: Scope) -> bool:
         local = isinstance(new, Scoped) and not new._scope.is_open
         return local and not (scope.kind == "loop" and id(old) in scope.used)
     if isinstance(old, Expression) and isinstance(new, Expression):
-        return old.term == new.term
+        return same(old.term, new.term)
     if type(old) is type(new) and isinstance(old, int | float | str):
         return old == new
     # A helper that is defined again.

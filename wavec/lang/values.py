@@ -7,13 +7,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from wavec.dtypes import FP8, DType, boolean, f32, i64
+from wavec.dtypes import FP8, DType, bf16, boolean, f32, f64, i32, i64
 from wavec.errors import TraceError
-from wavec.expressions import Expression
-from wavec.ir.core import Value
+from wavec.expressions import Expression, as_term
+from wavec.ir.core import TileType, Value
 from wavec.ir.operators import OPERATORS
+from wavec.ir.ops import Compute
 from wavec.lang.edges import Edge, Edges, along, merge
 from wavec.lang.scope import Scoped, current
+from wavec.terms import Term
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,8 @@ class TileIndex(Traced):
         super().__init__(Operand(value))
         self._dim = dim
         # A number that symbols alone decide can be recomputed in any region.
-        known = number.term if isinstance(number, Expression) else number if isinstance(number, int) else None
+        symbolic = isinstance(number, int) or (isinstance(number, Expression) and number._fits_a_launch)
+        known = as_term(number) if symbolic else None
         self._edge = Edge(dim, value, self._scope) if known is None else Edge(dim, known, current().scopes[0])
 
     @property
@@ -147,11 +150,48 @@ class TileIndex(Traced):
         """The tile's number as a plain scalar."""
         return Traced(self._read())
 
-    def __add__(self, other: object) -> "TileIndex":
-        return TileIndex(self._dim, compute("add", self, other))
+    def _moved(self, operator: str, other: object) -> Traced:
+        result = compute(operator, self, other)
+        return result if result._operand.value.dims else TileIndex(self._dim, result)
 
-    def __sub__(self, other: object) -> "TileIndex":
-        return TileIndex(self._dim, compute("sub", self, other))
+    def __add__(self, other: object) -> Traced:
+        return self._moved("add", other)
+
+    def __sub__(self, other: object) -> Traced:
+        return self._moved("sub", other)
+
+
+class Derived(Traced):
+    """A number computed from tile indices. It picks a tile along their dimensions, and an element along any other.
+
+    Along a dimension whose index was multiplied or divided on the way, as in `n * BN + n`, it picks an element too.
+    """
+
+    def __init__(self, number: Traced, tiled: set[str], scaled: set[str]) -> None:
+        super().__init__(number._operand)
+        self._indices, self._scaled = {dim: TileIndex(dim, number) for dim in tiled - scaled}, scaled
+
+    @property
+    def number(self) -> Traced:
+        """The plain scalar."""
+        return Traced(self._read())
+
+
+_KEEP_TILES = ("add", "sub", "neg", "abs", "mod", "xor", "min", "max", "select")
+
+
+def derive(operator: str, things: Sequence[object], result: Traced) -> Traced:
+    """The result of an operator, as `Derived` if it is a number that comes from tile indices."""
+    tiled, scaled = set[str](), set[str]()
+    for thing in things:
+        if isinstance(thing, TileIndex):
+            tiled.add(thing._dim)
+        elif isinstance(thing, Derived):
+            tiled.update(thing._indices)
+            scaled.update(thing._scaled)
+    if not (tiled or scaled) or result._operand.value.dims or not result.dtype.is_integer:
+        return result
+    return Derived(result, tiled, scaled if operator in _KEEP_TILES else scaled | tiled)
 
 
 def _literal(number: object, dtype: DType) -> Value:
@@ -177,15 +217,24 @@ def _literal(number: object, dtype: DType) -> Value:
     return current().builder.constant(value, dtype)
 
 
-def as_operand(thing: object, dtype: DType | None = None) -> Operand:
-    """Numbers and symbolic expressions take `dtype`. Traced values keep their own."""
+def _always_fits(term: Term, dtype: DType) -> bool:
+    return dtype in (bf16, f32, f64) or (dtype is i32 and isinstance(term, str))
+
+
+def as_operand(thing: object, dtype: DType | None = None, wraps: bool = False) -> Operand:
+    """Numbers and symbolic expressions take `dtype`. Traced values keep their own.
+
+    A launch checks that an expression fits an integer dtype unless it `wraps`, and always that it fits a float.
+    """
     if isinstance(thing, Traced):
         return thing._read()
     build = current().builder
     if isinstance(thing, Expression):
         value = build.term(thing.term)
-        adapts = dtype not in (None, boolean) and value.dtype is not boolean
-        return Operand(build.cast(value, dtype) if dtype and adapts else value)
+        if dtype is None or dtype in (i64, boolean) or value.dtype is boolean:
+            return Operand(value)
+        checked = not (_always_fits(thing.term, dtype) or (wraps and dtype.is_integer))
+        return Operand(build.define(Compute("cast", (value,), checked), TileType((), dtype)))
     natural = boolean if isinstance(thing, bool | np.bool_) else i64 if isinstance(thing, numbers.Integral) else f32
     return Operand(_literal(thing, dtype or natural))
 
@@ -208,12 +257,12 @@ def as_condition(thing: object) -> Value:
     return value
 
 
-def unify(things: Sequence[object], default: DType | None = None) -> list[Operand]:
+def unify(things: Sequence[object], default: DType | None = None, wraps: bool = False) -> list[Operand]:
     """Operands of one dtype. Only integer scalars are widened without being asked."""
     traced = [thing for thing in things if isinstance(thing, Traced)]
     floats = any(isinstance(thing, numbers.Real) and not isinstance(thing, numbers.Integral) for thing in things)
     dtype = max((thing.dtype for thing in traced), key=lambda d: d.bits, default=default or (f32 if floats else None))
-    operands = [as_operand(thing, dtype) for thing in things]
+    operands = [as_operand(thing, dtype, wraps) for thing in things]
     dtypes = list(dict.fromkeys(operand.value.dtype for operand in operands))
     if len(dtypes) == 1:
         return operands
@@ -246,10 +295,13 @@ def apply(operator: str, operands: Sequence[Operand], dtype: DType | None = None
     return Traced(Operand(result, edges, zero_padded, sources, uniform, increment_of=base))
 
 
+_MODULAR = ("add", "sub", "mul", "and", "or", "xor")  # wrapping an operand first changes no bit of the result
+
+
 def compute(operator: str, *things: object) -> Traced:
-    operands = unify(things)
+    operands = unify(things, wraps=operator in _MODULAR)
     dtype, rule = operands[0].value.dtype, OPERATORS[operator]
     if dtype.kind not in rule.kinds or dtype in FP8:
         remedy = "Use `//` for integers, or convert" if operator == "div" and dtype.is_integer else "Convert"
         raise TraceError(f"`{rule.spelling}` does not work on {dtype}", f"{remedy} with `wv.cast` first.")
-    return apply(operator, operands)
+    return derive(operator, things, apply(operator, operands))

@@ -6,12 +6,15 @@ anything else, so these are errors:
 - an index that is within the symbolic shape could pass the physical extent;
 - a whole tile or element provably lies outside the symbolic shape;
 - a view as another dtype provably overruns its memory, or is misaligned.
+
+A launch is also refused if a symbol does not fit the dtype that it takes. It only warns where an index was left out,
+which means tile 0, along a dimension that is longer than a tile.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from wavec.dtypes import boolean, i64
+from wavec.dtypes import boolean, finite_range, i64
 from wavec.ir.core import Kernel, Op, Region, Value
 from wavec.ir.ops import Access, Argument, Arrive, Atomic, Compute, Constant, For, If, Read, Workgroup, Write
 from wavec.ir.residues import residue_of
@@ -20,7 +23,9 @@ from wavec.ir.traverse import definitions
 from wavec.ir.views import Narrow, Part, Permute, Reinterpret, Slice, View
 from wavec.passes.flow import memory_origins, origin_name
 from wavec.passes.intervals import Interval, interval_of
-from wavec.terms import Term, combine, product, substitute
+from wavec.terms import Term, combine, product, show, size_of, substitute
+
+_MAX_GEOMETRY_SIZE = 4000  # of its terms, which each slice of a slice multiplies
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class _Analysis:
     def __init__(self, kernel: Kernel, sizes: Mapping[str, int]) -> None:
         self.kernel, self.sizes, self.origins = kernel, sizes, memory_origins(kernel)
         self.defined = definitions(kernel.body.ops)
+        self.cautions: list[BoundsCheck] = []
         self.intervals: dict[Value, Interval] = {}
         self.memories: dict[Value, _Known] = {}
         for value, parameter in zip(kernel.body.arguments, kernel.parameters, strict=True):
@@ -85,12 +91,55 @@ class _Analysis:
                     if isinstance(op, Slice | Permute | Part | Reinterpret)
                     else self.access(op.access, used)
                 )
-                for check in checks:
-                    condition = substitute(_both(guard, check.violated), self.kernel.fixed)
-                    if condition != 0:
-                        yield replace(check, violated=condition, location=op.location)
+                yield from self.guarded(checks, guard, op)
+                if isinstance(op, Read | Write | Narrow):
+                    self.cautions += self.guarded(self.left_out(op), guard, op)
             elif len(op.results) == 1 and not op.result.dims:
                 self.intervals[op.result] = self.define(op)
+                if isinstance(op, Compute) and op.checked:
+                    yield from self.guarded(self.fit(op), guard, op)
+
+    def guarded(self, checks: Iterable[BoundsCheck], guard: Term, op: Op) -> Iterator[BoundsCheck]:
+        for check in checks:
+            if (condition := substitute(_both(guard, check.violated), self.kernel.fixed)) != 0:
+                yield replace(check, violated=condition, location=op.location)
+
+    def fit(self, op: Compute) -> Iterator[BoundsCheck]:
+        if (term := self.interval(op.operands[0]).point) is not None:
+            low, high = map(int, finite_range(op.result.dtype))
+            message = (
+                f"{'a symbol' if isinstance(term, int) else show(term)} = {{reached}} does not fit in {op.result.dtype}"
+                "\nCast the other operand to a wider type, or say what is to happen with `wv.cast` of the symbol."
+            )
+            violated = combine("or", combine("lt", term, low), combine("lt", high, term))
+            yield BoundsCheck("", 0, violated, term, high, False, None, message)
+
+    def lengths(self, memory: Value, axis: int) -> Iterator[Term]:
+        """The elements that a memory may store along an axis, where the launch can tell."""
+        known = self.memories.get(memory)
+        if known is None and any(origin.axes[axis] is None for origin in self.origins[memory]):
+            return  # such as a slice that slides along the whole
+        for origin in self.origins[memory]:
+            parameter, place = origin.parameter, origin.axes[axis]
+            if place is not None and parameter.shape is not None:
+                stored = parameter.layout.shape if parameter.layout else parameter.shape
+                yield combine("min", parameter.shape[place], stored[place])
+            elif known is not None and parameter.layout is None:
+                yield known.extents[axis]
+
+    def left_out(self, op: Read | Write | Narrow) -> Iterator[BoundsCheck]:
+        name = origin_name(self.origins[op.access.memory])
+        fate = "read" if isinstance(op, Read) else "written" if isinstance(op, Write) else "reached"
+        for axis, index in enumerate(op.access.indices):
+            if index.implied and (dim := index.dim):
+                message = (
+                    f"`{name}` has no index for {dim}, which means tile 0: the first {{reached}} of its {{extent}} "
+                    f"elements along {dim}. The rest is never {fate} here.\nLoop with `wv.iterate({dim})`, declare "
+                    f"`Tile({dim})` for all of {dim} in one tile, or index with `wv.tile({dim}, 0)` if that is meant."
+                )
+                for length in self.lengths(op.access.memory, axis):
+                    size = self.sizes[dim]
+                    yield BoundsCheck(name, axis, combine("lt", size, length), size, length, False, None, message)
 
     def physical(self, memory: Value, axis: int, stop: Term | None) -> Iterator[BoundsCheck]:
         """Elements below `stop` along the axis may be touched."""
@@ -142,7 +191,9 @@ class _Analysis:
                 start = combine("min", combine("max", start, 0), extents[op.axis])
                 extents[op.axis] = combine("sub", combine("min", combine("max", stop, start), extents[op.axis]), start)
                 skipped = product([start, *extents[op.axis + 1 :], op.memory.dtype.bytes])
-                self.memories[op.result] = _Known(tuple(extents), combine("add", source.address, skipped), sliced=True)
+                address = combine("add", source.address, skipped)
+                if size_of(address) + size_of(extents[op.axis]) <= _MAX_GEOMETRY_SIZE:
+                    self.memories[op.result] = _Known(tuple(extents), address, sliced=True)
         elif source is not None:
             extents = [source.extents[axis] for axis in op.order] if isinstance(op, Permute) else list(source.extents)
             self.memories[op.result] = replace(source, extents=tuple(extents))
@@ -184,5 +235,8 @@ def _both(first: Term, second: Term) -> Term:
     return _both(second, first) if isinstance(second, int) else combine("and", first, second)
 
 
-def bounds_checks(kernel: Kernel, sizes: Mapping[str, int]) -> tuple[BoundsCheck, ...]:
-    return tuple(dict.fromkeys(_Analysis(kernel, sizes).visit(kernel.body, True, certain=True)))
+def bounds_checks(kernel: Kernel, sizes: Mapping[str, int]) -> tuple[tuple[BoundsCheck, ...], tuple[BoundsCheck, ...]]:
+    """The checks that refuse a launch, and those that warn."""
+    analysis = _Analysis(kernel, sizes)
+    checks = tuple(dict.fromkeys(analysis.visit(kernel.body, True, certain=True)))
+    return checks, tuple(dict.fromkeys(analysis.cautions))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from wavec.ir.core import Value
-from wavec.terms import OPERATORS, Apply, Term, combine
+from wavec.terms import OPERATORS, Term, combine, size_of
 
 _MAX_TERM_SIZE = 80  # larger bounds are dropped, so that checking a launch stays quick
 
@@ -30,15 +30,11 @@ class Interval:
         return self.low if self.variables == frozenset() else None
 
 
-def _size(term: Term) -> int:
-    return 1 + _size(term.left) + _size(term.right) if isinstance(term, Apply) else 1
-
-
 def _apply(operator: str, left: Term | None, right: Term | None) -> Term | None:
     if left is None or right is None:
         return None
     term = combine(operator, left, right)
-    return term if _size(term) <= _MAX_TERM_SIZE else None
+    return term if size_of(term) <= _MAX_TERM_SIZE else None
 
 
 def _extreme(operator: str, candidates: Sequence[Term | None]) -> Term | None:
@@ -77,6 +73,9 @@ def interval_of(operator: str, operands: Sequence[Interval]) -> Interval:
         return Interval(
             _extreme("min", [each.low for each in operands[1:]]), _extreme("max", [each.high for each in operands[1:]])
         )
+    if operator == "trips":  # terms do not overflow, and a count below zero gives no turns either
+        start, stop, step = operands
+        return interval_of("cdiv", [interval_of("sub", [stop, start]), step])
     if operator not in OPERATORS:
         return Interval()
     left, right = operands

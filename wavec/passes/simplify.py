@@ -8,6 +8,7 @@ from wavec.dtypes import boolean, i64
 from wavec.ir.core import Kernel, Op, Region, Value
 from wavec.ir.effects import has_effect, is_pure
 from wavec.ir.ops import Compute, Constant, For, If, Mma
+from wavec.ir.semantics import count_trips
 from wavec.ir.traverse import (
     definitions,
     field_names,
@@ -48,6 +49,9 @@ class _Folder:
         if op.operator == "select" and (known[0] is not None or op.operands[1] is op.operands[2]):
             chosen = op.operands[1 if known[0] else 2]
             return chosen if chosen.type == op.result.type else op
+        if op.operator == "trips" and None not in known:
+            trips = count_trips(*(self.integers[value] for value in op.operands))
+            return Constant(trips, results=op.results, location=op.location)
         if op.operator not in terms.OPERATORS or op.result.dims or op.operands[0].dtype is not i64:
             return op
         left, right = (str(place) if number is None else number for place, number in enumerate(known))
@@ -70,7 +74,7 @@ class _Folder:
         return rename(kept, dict(unchanged.values())) if unchanged else kept
 
     def region(self, region: Region, available: dict[object, Value]) -> Region:
-        ops, available = [], dict(available)
+        ops, outer = [], len(available)
         for original in region.ops:
             op = map_regions(map_operands(original, self.resolve), lambda inner: self.region(inner, available))
             folded = (
@@ -97,6 +101,8 @@ class _Folder:
             if isinstance(folded, Constant) and not folded.result.dims and folded.result.dtype in (i64, boolean):
                 self.integers[folded.result] = int(folded.value)
             ops.append(folded)
+        while len(available) > outer:  # what this region computed is not available after it
+            available.popitem()
         return Region(tuple(ops), tuple(map(self.resolve, region.yields)), region.arguments)
 
 
@@ -164,16 +170,17 @@ def fuse_accumulation(kernel: Kernel) -> Kernel:
     """Turns `acc + mma(a, b)` into one mma that starts from `acc`."""
     uses, defined = count_uses(kernel.body), definitions(kernel.body.ops)
 
-    def fuse(op: Op, region: Region) -> Op:
+    def fuse(op: Op, neighbours: set[Op]) -> Op:
         if isinstance(op, Compute) and op.operator == "add":
             for product, addend in (op.operands[::-1], op.operands):
                 mma = defined.get(product)
                 alike = set(addend.dims) == set(product.dims)
-                if isinstance(mma, Mma) and mma in region.ops and uses[product] == 1 and alike:
+                if isinstance(mma, Mma) and mma in neighbours and uses[product] == 1 and alike:
                     return replace(mma, accumulator=addend, results=op.results)
         return map_regions(op, visit)
 
     def visit(region: Region) -> Region:
-        return replace(region, ops=tuple(fuse(op, region) for op in region.ops))
+        neighbours = set(region.ops)
+        return replace(region, ops=tuple(fuse(op, neighbours) for op in region.ops))
 
     return remove_dead_code(replace(kernel, body=visit(kernel.body)))

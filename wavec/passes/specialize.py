@@ -129,7 +129,6 @@ def signature_of(kernel: Kernel) -> Signature:
     written = frozenset(origin.parameter.name for memory in targets for origin in origins[memory])
     sizes = tile_sizes(kernel)
     symbols = tuple(sorted(used_symbols(kernel) - kernel.fixed.keys()))
-    checks = bounds_checks(kernel, sizes)
-    return Signature(
-        kernel.name, kernel.parameters, written, sizes, kernel.grid, kernel.fixed, symbols, checks, kernel.location
-    )
+    checks, cautions = bounds_checks(kernel, sizes)
+    declared = (kernel.name, kernel.parameters, written, sizes, kernel.grid, kernel.fixed, symbols)
+    return Signature(*declared, checks, kernel.location, cautions=cautions)

@@ -1,8 +1,10 @@
 """Binds a kernel's symbols from its arguments, and refuses a launch that would leave a memory."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from wavec.errors import ConfigError, LayoutError
 from wavec.expressions import MAX_SYMBOL
@@ -34,6 +36,7 @@ class SavedSignature(Signature):
     classes: tuple[ArgumentClass, ...]
 
 
+_WARNED: dict[Any, int] = {}
 SAVE_ANOTHER = "Pass such arguments, or save a kernel from `compile(..., arguments=...)` with some like these."
 
 
@@ -135,12 +138,25 @@ def _geometry(parameter: Parameter, array: Array, values: Mapping[str, int]) -> 
     return geometry
 
 
+def _explain(check: BoundsCheck, values: Mapping[str, int]) -> tuple[str, str]:
+    numbers = {"reached": evaluate(check.reached, values), "extent": evaluate(check.extent, values)}
+    cause, _, remedy = check.message.format(**numbers).partition("\n")
+    return cause, remedy or "Change its offset or its shape."
+
+
+def _warn(cautions: Iterable[BoundsCheck], values: Mapping[str, int]) -> None:
+    """At the line of the kernel, and by default once for each size."""
+    for check in cautions:
+        if check.location is not None and evaluate(check.violated, values):
+            message, where = " ".join(_explain(check, values)), check.location
+            warnings.warn_explicit(message, UserWarning, where.file, where.line, registry=_WARNED)
+
+
 def check_bounds(checks: Iterable[BoundsCheck], values: Mapping[str, int]) -> None:
     for check in checks:
         if evaluate(check.violated, values):
             if check.message:
-                numbers = {"reached": evaluate(check.reached, values), "extent": evaluate(check.extent, values)}
-                raise LayoutError(check.message.format(**numbers), "Change its offset or its shape.", check.location)
+                raise LayoutError(*_explain(check, values), check.location)
             kind = "physical" if check.physical else "symbolic"
             shown = (
                 evaluate(check.extent, values)
@@ -193,6 +209,7 @@ def bind(
         places = zip(signature.memories, arrays, starts, strict=True)
         addresses = {address_name(each.name): (array.address + start) % ALIGNMENT for each, array, start in places}
         check_bounds(signature.checks, {**values, **scalars, **addresses})
+        _warn(signature.cautions, {**values, **scalars})
     return Binding(values, tuple(classes), tuple(starts), tuple(spans), workgroups)
 
 

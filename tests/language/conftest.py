@@ -1,0 +1,1 @@
+from tests.extensions.conftest import anywhere as anywhere
