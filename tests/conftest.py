@@ -32,6 +32,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ["WAVEC_VERIFY"] = "1"  # after every pass, here and in the processes that tests start
     if hasattr(config, "workerinput"):
         return  # an xdist worker inherits the folder through its environment
     tunings = tempfile.mkdtemp(prefix="wavec-tunings-")  # no test may read or write the user's own

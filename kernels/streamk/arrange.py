@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from wavec.dtypes import accumulator_of
+from wavec.dtypes import accumulator_of, f8e4m3fn, f8e4m3fnuz, f8e5m2fnuz
 from wavec.errors import ConfigError
 from wavec.expressions import MAX_SYMBOL
 from wavec.kernels.streamk.epilogue import Epilogue, Operand, float_precision
@@ -13,6 +13,7 @@ from wavec.kernels.streamk.products import Batch, DepthGroups, RowGroups
 from wavec.runtime.arrays import Array
 
 MAX_BATCH_RANK = 6
+SATURATED = (f8e4m3fn, f8e4m3fnuz, f8e5m2fnuz)  # these have no infinity, so an overflow would be NaN
 
 
 class Arrangement(NamedTuple):
@@ -109,9 +110,10 @@ def arrange(gemm: Gemm, c: Array) -> Arrangement:
         else:
             operands.append(Operand(float_precision(accumulator) if isinstance(operand, float) else accumulator))
         more.append(operand)
+    epilogue = Epilogue(gemm.epilogue, tuple(operands), c.dtype if c.dtype in SATURATED else None)
     return Arrangement(
         Problem(rows.extent, n, k, a.dtype, c.dtype),
-        Form(Batch(len(batch)), Epilogue(gemm.epilogue, tuple(operands)), math.prod(axis.extent for axis in batch)),
+        Form(Batch(len(batch)), epilogue, math.prod(axis.extent for axis in batch)),
         (view(0, *matrix(0, k)), view(1, (k, strides[1][-2]), (n, strides[1][-1])), view(2, *matrix(2, n))),
         tuple(more),
     )

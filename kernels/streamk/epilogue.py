@@ -10,7 +10,7 @@ import wavec as wv
 from wavec import Memory
 from wavec.kernels.streamk.cuts import Piece
 
-M, N = wv.symbols("M N")
+M, N, K = wv.symbols("M N K")
 
 
 class Operand(NamedTuple):
@@ -28,6 +28,7 @@ class Operand(NamedTuple):
 class Epilogue:
     function: Callable[..., Any] | None = None
     operands: tuple[Operand, ...] = ()
+    saturated: wv.DType | None = None  # the result's dtype, if what overflows it is stored as its largest value
 
     def check(self) -> None:
         if inspect.isfunction(self.function):
@@ -43,6 +44,10 @@ class Epilogue:
         }
 
     def apply(self, total: Any, arguments: Sequence[Any], batch: Sequence[Any], piece: Piece) -> Any:
+        result = self._call(total, arguments, batch, piece)
+        return result if self.saturated is None else wv.cast(result, self.saturated, saturate=True)
+
+    def _call(self, total: Any, arguments: Sequence[Any], batch: Sequence[Any], piece: Piece) -> Any:
         if self.function is None:
             return total
         values = []
@@ -62,7 +67,9 @@ def float_precision(accumulator: wv.DType) -> wv.DType:
 
 
 def scale_and_add(total: Any, c: Any, alpha: Any, beta: Any) -> Any:
-    return total * alpha + wv.select(beta == 0, 0, c * beta)
+    """As in BLAS, a term whose factor is 0 is left out, NaN and all. So is a product with no terms."""
+    added = wv.select(beta == 0, 0, c * beta)
+    return wv.select((alpha == 0) | (K == 0), added, total * alpha + added)
 
 
 def rescale(total: Any, scale_a: Any, scale_b: Any) -> Any:

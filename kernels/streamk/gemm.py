@@ -23,6 +23,7 @@ def matmul(
 
     The result is of the inputs' kind, and has their dtype (i32 for i8, and f32 for fp8) unless `out` or `out_dtype`
     says otherwise. Sums are kept in f32, f64 or i32, and one config gives the same bits on every run.
+    In an fp8 dtype that has no infinity, a result that is too large becomes the largest that there is.
 
     `epilogue(total, *operands)` is traced into the kernel, and gives what is stored for a finished tile. An operand is
     a number, or an array that broadcasts to the result.
@@ -50,7 +51,7 @@ def _check_epilogue(epilogue: object, operands: object) -> None:
 
 
 def addmm(c: Any, a: Any, b: Any, *, alpha: float = 1, beta: float = 1, config: GemmConfig | None = None) -> Any:
-    """`beta * c + alpha * matmul(a, b)`, rounded once. `c` broadcasts, and is ignored, NaN included, if beta is 0."""
+    """`beta * c + alpha * matmul(a, b)`, rounded once. `c` broadcasts. A term whose factor is 0 adds no NaN."""
     check_config(config)
     if (ops := routes.through_torch(a, b, c)) is not None:
         return ops.addmm(c, a, b, alpha, beta, config)

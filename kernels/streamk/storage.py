@@ -3,6 +3,8 @@
 import math
 
 from wavec.dtypes import DType
+from wavec.kernels.streamk.arrange import Arrangement, arrange
+from wavec.kernels.streamk.operations import Gemm
 from wavec.kernels.streamk.problem import Form, Problem
 from wavec.layout.facts import ALIGNMENT
 from wavec.runtime.arrays import Array
@@ -26,12 +28,14 @@ def with_storage(form: Form, a: Array, b: Array, c: Array) -> Form:
     return form._replace(layout=left + right, aligned=aligned and _is_aligned(c, -1))
 
 
-def packed_matrices(problem: Problem, layout: str) -> tuple[Array, Array, Array]:
+def packed_matrices(problem: Problem, layout: str, batch: int = 1) -> tuple[Array, Array, Array]:
     """Stand-ins, with no memory, for packed operands in a layout such as "nt" and for their result."""
     m, n, k, dtype, out_dtype = problem
 
     def matrix(number: int, shape: tuple[int, int], transposed: bool, kind: DType) -> Array:
-        return Array(number << 70, shape, (1, shape[0]) if transposed else (shape[1], 1), kind, "cpu", True, None)
+        array = Array(number << 70, shape, (1, shape[0]) if transposed else (shape[1], 1), kind, "cpu", True, None)
+        many = array._replace(shape=(batch, *shape), strides=(math.prod(shape), *array.strides))
+        return array if batch == 1 else many
 
     return (
         matrix(1, (m, k), layout[0] == "t", dtype),
@@ -40,5 +44,12 @@ def packed_matrices(problem: Problem, layout: str) -> tuple[Array, Array, Array]
     )
 
 
-def packed_form(problem: Problem, layout: str) -> Form:
-    return with_storage(Form(), *packed_matrices(problem, layout))
+def packed_arrangement(problem: Problem, layout: str, batch: int = 1) -> Arrangement:
+    """What `matmul` makes of such operands."""
+    a, b, c = packed_matrices(problem, layout, batch)
+    arranged = arrange(Gemm(a, b, c.shape, c.dtype), c)
+    return arranged._replace(form=with_storage(arranged.form, *arranged.matrices))
+
+
+def packed_form(problem: Problem, layout: str, batch: int = 1) -> Form:
+    return packed_arrangement(problem, layout, batch).form

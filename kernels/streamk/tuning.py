@@ -34,6 +34,7 @@ class Case(NamedTuple):
     m: int
     n: int
     k: int
+    batch: int = 1
 
 
 class Tuning(NamedTuple):
@@ -41,8 +42,8 @@ class Tuning(NamedTuple):
     seconds: float
 
 
-def case_of(problem: Problem, layout: str, target: Target, units: int) -> Case:
-    return Case(target.name, units, problem.dtype.name, problem.out_dtype.name, layout, *problem[:3])
+def case_of(problem: Problem, layout: str, target: Target, units: int, batch: int = 1) -> Case:
+    return Case(target.name, units, problem.dtype.name, problem.out_dtype.name, layout, *problem[:3], batch)
 
 
 def tuning_file() -> Path:
@@ -51,7 +52,10 @@ def tuning_file() -> Path:
 
 
 def _parse_entry(number: int, entry: Any) -> tuple[Case, Tuning]:
+    if not isinstance(entry, dict):
+        raise ValueError(f"entry {number} is not an object")
     try:
+        entry = Case._field_defaults | entry
         case = Case(*(entry[name] for name in Case._fields))
         for name, kind in Case.__annotations__.items():
             if type(entry[name]) is not kind:
@@ -69,7 +73,7 @@ def _parse_entry(number: int, entry: Any) -> tuple[Case, Tuning]:
         return case, Tuning(config, float(entry["seconds"]))
     except KeyError as error:
         raise ValueError(f"entry {number} has no {error}") from None
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"entry {number}: {error.cause if isinstance(error, ConfigError) else error}") from None
 
 
@@ -86,7 +90,7 @@ def read_tunings(path: Path) -> dict[Case, Tuning]:
         return dict(_parse_entry(number, entry) for number, entry in enumerate(document["entries"], 1))
     except FileNotFoundError:
         return {}
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(
             f"cannot use the tunings in {path}: {error}. Mend or remove the file, or set WAVEC_TUNING_FILE to another."
         ) from None
@@ -138,6 +142,15 @@ def _usable_tunings(path: Path, _stamp: object) -> dict[Case, Tuning]:
     except (OSError, ValueError) as error:
         warnings.warn(f"wavec goes on without its tunings: {error}", stacklevel=1)
         return {}
+
+
+def warn_unusable(case: Case, cause: str) -> None:
+    sizes = "x".join(map(str, (*[case.batch] * (case.batch != 1), case.m, case.n, case.k)))
+    warnings.warn(
+        f"wavec goes on without the tuning for {sizes} {case.dtype} {case.layout} in {tuning_file()}: {cause}. "
+        "Mend or remove the entry, or tune that shape again.",
+        stacklevel=1,
+    )
 
 
 def find_tuning(case: Case) -> Tuning | None:

@@ -1,18 +1,17 @@
 """The interpreter, the CPU and the simulator agree on small random kernels. Each seed is one kernel."""
 
 import contextlib
-import os
 import random
 
 import numpy as np
 import pytest
 
 import wavec as wv
+from tests.seeds import seeds
 from wavec import Config, Grid, Memory, Register, Tile, f32, i32
 from wavec.testing import Placement, place
 
 M, N, K, BM, BN, BK = wv.symbols("M N K BM BN BK")
-SEEDS = range(*map(int, os.environ.get("WAVEC_TEST_SEEDS", "0:10").split(":")))
 
 
 class Writer:
@@ -111,7 +110,7 @@ def random_kernel(seed, dtype):
 
 
 @pytest.mark.filterwarnings("ignore::wavec.PerformanceWarning")
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(10))
 def test_the_back_ends_agree(seed):
     rng, data = random.Random(f"shapes {seed}"), np.random.default_rng(seed)
     dtype, (m, n, k) = rng.choice([wv.f16, wv.bf16, wv.f32]), (rng.randint(1, 70) for _ in range(3))

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from wavec.kernels.streamk import GemmConfig, launch, matmul
 from wavec.kernels.streamk.plan import plan_gemm
 from wavec.kernels.streamk.storage import packed_form
 from wavec.kernels.streamk.tuning import Case, Tuning, case_of, find_tuning, read_tunings, store_tuning
+from wavec.runtime.devices import find_device
 from wavec.targets.amdgpu import GFX942, GFX950
 
 CASE = Case("gfx942", 304, "f16", "f16", "nt", 100, 200, 300)
@@ -90,6 +92,9 @@ def test_a_link_to_the_file_stays_a_link(tunings, tmp_path):
         (lambda text: text.replace('"tile"', '"tiles"'), "entry 1 has no 'tile'"),
         (lambda text: text.replace("streamk", "fast"), "entry 1: schedule = 'fast'"),
         (lambda text: text.replace("100", '"100"'), "entry 1: m must be of type int"),
+        (lambda text: text.replace("0.001", "1" + "0" * 400), "entry 1: int too large"),
+        (lambda text: '{"version": 1, "entries": [[]]}', "entry 1 is not an object"),
+        (lambda text: "[" * 100_000, "recursion"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_ignored_with_a_warning_and_never_overwritten(tunings, change, message):
@@ -101,6 +106,44 @@ def test_a_file_that_cannot_be_read_is_ignored_with_a_warning_and_never_overwrit
         with pytest.raises(ValueError, match=message):
             write()
     assert tunings.read_text() == damaged
+
+
+@pytest.mark.parametrize(
+    ("entry", "on_cpu_too"),
+    [
+        ({"tile": (8192, 8192, 8192)}, True),
+        ({"tile": (8192, 8, 8192)}, True),
+        ({"tile": (32, 32, 24)}, False),
+        ({"tile": (1024, 1024, 64)}, False),
+        ({"tile": (32, 32, 32), "waves": 16}, False),
+        ({"tile": (32, 32, 32), "waves": 4, "pipeline": "ping-pong"}, False),
+    ],
+)
+def test_a_tuning_that_cannot_run_is_ignored_with_a_warning_that_names_the_file(backend, tunings, entry, on_cpu_too):
+    if backend.name == "cpu" and not on_cpu_too:
+        pytest.skip("a CPU takes this config")
+    a, b = backend.array(np.ones((40, 80)), wv.f16), backend.array(np.ones((48, 80)), wv.f16)
+    device = find_device(backend.device or "cpu")
+    case = case_of(Shape(40, 48, 80).problem, "nt", device.target, device.compute_units)
+    store_tuning(case, Tuning(GemmConfig(**entry, workgroups=2, schedule="streamk"), 1.0))
+    launch.forget_launches()
+    with pytest.warns(UserWarning, match=f"tuning for 40x48x80 f16 nt in {re.escape(str(tunings))}: "):
+        assert (matmul(a, b.T) == 80).all()
+    assert list(read_tunings(tunings)) == [case]
+
+
+def test_a_tuning_whose_workspace_is_past_the_limit_is_ignored(tunings):
+    problem = Shape(1 << 16, 1 << 16, 1 << 16).problem
+    store_tuning(case_of(problem, "nt", GFX942, 304), Tuning(GemmConfig((128, 128, 64), 10**6, "streamk"), 1.0))
+    with pytest.warns(UserWarning, match=f"{tunings.name}: .* bytes of workspace"):
+        assert plan_gemm(problem, GFX942, 304, GemmConfig(), packed_form(problem, "nt")).workgroups < 10**6
+
+
+def test_an_entry_with_no_batch_is_for_one_product(tunings):
+    store_tuning(CASE, WINNER)
+    tunings.write_text(tunings.read_text().replace('"batch": 1, ', ""))
+    assert "batch" not in tunings.read_text()
+    assert (find_tuning(CASE), find_tuning(CASE._replace(batch=2))) == (WINNER, None)
 
 
 def test_a_tuning_holds_for_its_own_case_only():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import wavec as wv
+from tests.seeds import seeds
 from wavec import Grid, Memory, Register, Tile, f16, f32
 from wavec.testing import Placement, place, small_integers
 
@@ -55,7 +56,7 @@ def random_kernel(seed):
     return mixture
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_compiled_code_agrees_with_the_interpreter(backend, seed):
     kernel, (m, n, k) = random_kernel(seed), (50, 37, 150)
     shapes = [((m, k), f16), ((n, k), f16), ((m, n), f32), ((n, m), f32)]

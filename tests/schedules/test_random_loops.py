@@ -2,18 +2,17 @@
 
 # ruff: noqa: B023 (each lambda is called in the turn that makes it)
 
-import os
 import random
 
 import numpy as np
 import pytest
 
 import wavec as wv
+from tests.seeds import seeds
 from wavec import Grid, Memory, Register, Tile, f16, f32, i64
 from wavec.testing import Placement, place, small_integers
 
 M, N, K = wv.symbols("M N K")
-SEEDS = range(*map(int, os.environ.get("WAVEC_TEST_SEEDS", "0:12").split(":")))
 TILES = {
     "ping-pong": [(64, 128, 32), (128, 64, 64), (32, 64, 32), (128, 128, 64)],
     "interleaved": [(64, 64, 64), (32, 64, 32), (96, 64, 32), (32, 32, 16)],
@@ -75,7 +74,7 @@ def random_kernel(seed, tile):
 
 
 @pytest.mark.filterwarnings("ignore::wavec.PerformanceWarning")
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(12))
 def test_a_pipelined_loop_agrees_with_the_interpreter(seed):
     choose, pipeline = random.Random(f"launch {seed}").choice, list(TILES)[seed % 3]
     tile, target = choose(TILES[pipeline]), choose(["gfx90a", "gfx942", "gfx950", "gfx950"])

@@ -1,5 +1,6 @@
 """Values, their types, and the shape that all ops share."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -49,7 +50,7 @@ class Value:
     def dtype(self) -> DType:
         return self.type.dtype
 
-    @property
+    @functools.cached_property
     def dims(self) -> tuple[str, ...]:
         return tuple(dim for dim in self.type.dims if dim is not None)
 

@@ -1,31 +1,46 @@
 """Generic walks and rewrites, driven by the ops' fields."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from dataclasses import fields, replace
+from typing import Any, TypeVar, get_args
 
 from wavec.ir.core import Kernel, Op, Region, Type, Value
 from wavec.ir.lowered import Bound
 from wavec.ir.ops import Access, Index
 
-_HOLDERS = (Access, Index, Bound)  # the records that may hold operands
+_RECORDS = (Op, Access, Index, Bound)  # which may hold operands
 AnyOp = TypeVar("AnyOp", bound=Op)
 
 
-def field_names(item: Any) -> list[str]:
-    return [name for name in item.__dataclass_fields__ if name not in ("results", "location")]
+@functools.cache
+def _fields(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind) if field.name not in ("results", "location"))
 
 
-def values_in(item: Any) -> Iterator[Value]:
+@functools.cache
+def _region_fields(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind) if Region in (field.type, *get_args(field.type)))
+
+
+def field_names(item: Any) -> tuple[str, ...]:
+    return _fields(item.__class__)
+
+
+def _collect(parts: Iterable[Any], found: list[Value]) -> list[Value]:
+    for part in parts:
+        if isinstance(part, Value):
+            found.append(part)
+        elif isinstance(part, tuple):
+            _collect(part, found)
+        elif isinstance(part, _RECORDS):
+            _collect([getattr(part, name) for name in field_names(part)], found)
+    return found
+
+
+def values_in(item: object) -> list[Value]:
     """The values that an op, an access or a tuple of them holds."""
-    if isinstance(item, Value):
-        yield item
-    elif isinstance(item, tuple):
-        for part in item:
-            yield from values_in(part)
-    elif isinstance(item, (Op, *_HOLDERS)):
-        for name in field_names(item):
-            yield from values_in(getattr(item, name))
+    return _collect([item], [])
 
 
 def _map_values(item: Any, change: Callable[[Value], Value]) -> Any:
@@ -33,7 +48,7 @@ def _map_values(item: Any, change: Callable[[Value], Value]) -> Any:
         return change(item)
     if isinstance(item, tuple):
         return tuple(_map_values(part, change) for part in item)
-    if isinstance(item, (Op, *_HOLDERS)):
+    if isinstance(item, _RECORDS):
         return replace(item, **{name: _map_values(getattr(item, name), change) for name in field_names(item)})
     return item
 
@@ -44,7 +59,9 @@ def operands(op: Op) -> tuple[Value, ...]:
 
 
 def regions(op: Op) -> dict[str, Region]:
-    return {name: part for name in field_names(op) if isinstance(part := getattr(op, name), Region)}
+    kind: Any = type(op)
+    names = _region_fields(kind)
+    return {name: part for name in names if (part := getattr(op, name)) is not None} if names else {}
 
 
 def walk(ops: Iterable[Op]) -> Iterator[Op]:
@@ -119,7 +136,7 @@ def defined_in(ops: Iterable[Op]) -> Iterator[Value]:
             yield from region.arguments
 
 
-def clone(ops: Iterable[Op], names: dict[Value, Value]) -> list[Op]:
+def clone(ops: Iterable[Op], names: MutableMapping[Value, Value]) -> list[Op]:
     """Copies of ops that define fresh values. `names` replaces operands, and learns the fresh values."""
     ops = list(ops)
     names.update({value: Value(value.type) for value in defined_in(ops)})

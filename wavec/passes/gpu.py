@@ -1,14 +1,17 @@
 """The passes that only a GPU gets, in order."""
 
+import functools
 import math
 
 from wavec.errors import ConfigError
 from wavec.ir.core import Kernel
+from wavec.ir.invariants import Form, Machine
 from wavec.ir.ops import Mma
 from wavec.ir.schedule import LoopSchedule, Pipeline
 from wavec.ir.traverse import defined_in, walk
 from wavec.passes.allocate import ScratchExhausted, allocate
 from wavec.passes.barriers import place_barriers
+from wavec.passes.checks import checked
 from wavec.passes.distribute import distribute
 from wavec.passes.folds import split_folds
 from wavec.passes.hand_off import store_in_lane_order, write_through
@@ -45,7 +48,8 @@ def _default_waves(kernel: Kernel, gpu: Gpu, pipeline: Pipeline | None) -> int:
     tiles = [value for value in defined_in(kernel.body.ops) if value.is_tile]
     largest = max((math.prod(sizes[dim] for dim in value.dims) * value.dtype.bytes for value in tiles), default=1)
     most = 8 if largest > 4 * _ACCUMULATOR_BYTES_PER_WAVE else min(4, max(1, largest // (gpu.lanes * gpu.vector_bytes)))
-    if (split := _mmas(split_depth(kernel, gpu, gpu.simds))) and all(op.across for op in split):
+    split = _mmas(checked(split_depth(kernel, gpu, gpu.simds), Form.FLAT, Machine(gpu.lanes, gpu.lanes * gpu.simds)))
+    if split and all(op.across for op in split):
         return gpu.simds
     return next(count for count in range(most, 0, -1) if all(wave_splits(each, count) for each in _blocks(kernel)))
 
@@ -71,17 +75,26 @@ def lower_for_gpu(kernel: Kernel, gpu: Gpu, options: GpuOptions) -> tuple[Kernel
     waves = options.waves or _default_waves(kernel, gpu, options.pipeline)
     threads = gpu.lanes * wave_count(waves)
     preferred = _preferred_pipeline(kernel, gpu, wave_count(waves), options)
+    check = functools.partial(checked, machine=Machine(gpu.lanes, threads))
     if gpu.coherent_accesses and not options.fenced:
-        kernel = write_through(kernel)
+        kernel = check(write_through(kernel), Form.FLAT)
 
     def attempt(pipeline: Pipeline, copies: bool, split: bool) -> tuple[Kernel, int, tuple[LoopSchedule, ...]]:
-        result = (
-            split_depth(kernel, gpu, waves) if split and pipeline == "simple" and isinstance(waves, int) else kernel
-        )
-        result, plans = distribute(nest(result, gpu), gpu, waves, phased=pipeline != "simple")
-        result = stage_exchanges(split_folds(stage_operands(result, gpu, plans), gpu), gpu)
+        result = kernel
+        if split and pipeline == "simple" and isinstance(waves, int):
+            result = check(split_depth(result, gpu, waves), Form.FLAT)
+        result = check(nest(result, gpu), Form.NESTED)
+        result, plans = distribute(result, gpu, waves, phased=pipeline != "simple")
+        check(result, Form.DISTRIBUTED)
+        result = check(stage_operands(result, gpu, plans), Form.STAGED)
+        result = check(split_folds(result, gpu), Form.STAGED)
+        result = check(stage_exchanges(result, gpu), Form.PLACED)
         result, schedules = pipeline_loops(result, Workgroup(gpu, threads, options, pipeline, copies))
-        result = allocate(peel(store_in_lane_order(remove_dead_code(result), threads)), gpu)
+        check(result, Form.PLACED)
+        result = check(remove_dead_code(result), Form.PLACED)
+        result = check(store_in_lane_order(result, threads), Form.PLACED)
+        result = check(peel(result), Form.PLACED)
+        result = check(allocate(result, gpu), Form.ALLOCATED)
         return place_barriers(result, threads), threads, schedules
 
     # Each attempt needs less LDS than the one before.

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from wavec.ir.core import Kernel
+from wavec.ir.invariants import Form, Machine
 from wavec.ir.ops import Print
 from wavec.ir.schedule import LoopSchedule
 from wavec.ir.signature import Variant
@@ -14,6 +15,7 @@ from wavec.passes.accumulate import fuse_ends
 from wavec.passes.address import describe_memories
 from wavec.passes.allocate import allocate, scratch_bytes
 from wavec.passes.bufferize import bufferize
+from wavec.passes.checks import checked
 from wavec.passes.distribute import distribute
 from wavec.passes.flatten import flatten_memories
 from wavec.passes.gpu import lower_for_gpu
@@ -22,7 +24,7 @@ from wavec.passes.options import GpuOptions
 from wavec.passes.simplify import fuse_accumulation, simplify
 from wavec.passes.stage import stage_operands
 from wavec.passes.wanted import bound_by_writes
-from wavec.targets.model import Gpu, Target
+from wavec.targets.model import Cpu, Gpu, Target
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,20 @@ class Lowered:
 
 def resolve_memories(kernel: Kernel, variant: Variant, decisions: Mapping[str, Decision]) -> Kernel:
     """The part of lowering that no target influences. The interpreter runs its result."""
-    verify(kernel)
-    return simplify(flatten_memories(describe_memories(kernel, variant, decisions)))
+    kernel = checked(describe_memories(kernel, variant, decisions), Form.DESCRIBED)
+    kernel = checked(flatten_memories(kernel), Form.FLAT)
+    return checked(simplify(kernel), Form.FLAT)
+
+
+def _lower_for_cpu(kernel: Kernel, cpu: Cpu) -> Kernel:
+    kernel = checked(nest(kernel, cpu), Form.NESTED)
+    kernel, plans = distribute(kernel, cpu, waves=1)
+    checked(kernel, Form.DISTRIBUTED)
+    kernel = checked(stage_operands(kernel, cpu, plans), Form.STAGED)
+    kernel = checked(bufferize(kernel, cpu), Form.PLACED)
+    kernel = checked(bound_by_writes(kernel), Form.PLACED)
+    kernel = checked(fuse_ends(kernel), Form.PLACED)
+    return allocate(kernel, cpu)
 
 
 def lower(
@@ -48,14 +62,13 @@ def lower(
 ) -> Lowered:
     """Takes a specialized kernel down to what code generation emits op for op."""
     kernel = rewrite_kernel(kernel, lambda op: [] if isinstance(op, Print) else [op])
-    kernel = fuse_accumulation(resolve_memories(kernel, variant, decisions))
+    kernel = checked(fuse_accumulation(resolve_memories(kernel, variant, decisions)), Form.FLAT)
     if isinstance(target, Gpu):
         kernel, threads, schedules = lower_for_gpu(kernel, target, options)
-        verify(kernel)
+        verify(kernel, Form.ALLOCATED, Machine(target.lanes, threads))
         return Lowered(kernel, threads, scratch_bytes(kernel), schedules)
-    kernel, plans = distribute(nest(kernel, target), target, waves=1)
-    kernel = allocate(fuse_ends(bound_by_writes(bufferize(stage_operands(kernel, target, plans), target))), target)
-    verify(kernel)
+    kernel = _lower_for_cpu(kernel, target)
+    verify(kernel, Form.ALLOCATED)
     size = scratch_bytes(kernel)
     # One more cache line, where a task keeps its floating-point control words.
     return Lowered(kernel, 1, size + -size % target.cache_line + target.cache_line)

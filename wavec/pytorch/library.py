@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from wavec.pytorch.aliasing import keep_apart_in_graphs
 from wavec.pytorch.autograd import Derivative, autograd_kernel
 from wavec.pytorch.staging import STAGERS, KernelCall
 from wavec.runtime.torch_private import excluding, schema_of
@@ -15,15 +16,25 @@ _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _libraries: list[Any] = []  # an op lasts as long as its library
 
 
+def without_autocast(function: Callable[..., Any]) -> Callable[..., Any]:
+    on_cpu, on_gpu = map(excluding, _AUTOCAST_KEYS.values())
+
+    def call(*args: Any) -> Any:
+        with on_cpu(), on_gpu():
+            return function(*args)
+
+    return call
+
+
 def _autocast_kernel(op: Any, device_type: str, count: int) -> Callable[..., Any]:
-    without_autocast = excluding(_AUTOCAST_KEYS[device_type])
+    below_autocast = excluding(_AUTOCAST_KEYS[device_type])
 
     def lower(arg: Any) -> Any:
         eligible = isinstance(arg, torch.Tensor) and arg.dtype in _AUTOCAST_DTYPES and arg.device.type == device_type
         return arg.to(torch.get_autocast_dtype(device_type)) if eligible else arg
 
     def kernel(*args: Any, **keywords: Any) -> Any:
-        with without_autocast():
+        with below_autocast():
             return op(*map(lower, args[:count]), *args[count:], **keywords)
 
     return kernel
@@ -90,6 +101,7 @@ def define_op(
         library.impl(short, _autocast_kernel(op, device_type, autocast), key)
     if schema_of(op).is_mutable:
         library.impl(short, _negation_kernel(op), "Negative")
+        _libraries.append(keep_apart_in_graphs(op, schema, run, fake, library))
     _libraries.append(library)
     STAGERS[name] = stage
     return op

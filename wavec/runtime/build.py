@@ -11,10 +11,12 @@ from collections.abc import Mapping
 from wavec.hsaco import listing_of
 from wavec.ir.abi import abi_of
 from wavec.ir.core import Kernel
+from wavec.ir.invariants import Form
 from wavec.ir.printer import show_kernel
 from wavec.ir.signature import Variant
 from wavec.layout.decision import AccessReport
 from wavec.passes.address import decide_layouts, report_accesses
+from wavec.passes.checks import checked
 from wavec.passes.lower import Lowered, lower
 from wavec.passes.options import GpuOptions
 from wavec.passes.specialize import fixed_values, signature_of, specialize
@@ -40,7 +42,8 @@ class Specialization:
     def __init__(self, traced: Kernel, target: Target, config: Config) -> None:
         self.target, self.config = target, config
         self._options = GpuOptions(config.waves, config.hand_off == "fenced", config.pipeline, config.stages)
-        self.kernel = specialize(traced, fixed_values(traced, dict(config.values), target))
+        fixed = fixed_values(checked(traced, Form.TRACED), dict(config.values), target)
+        self.kernel = checked(specialize(traced, fixed), Form.SPECIALIZED)
         self.signature = signature_of(self.kernel)
         self.launcher = Launcher(self.signature, target, self.program)
         self._programs: dict[Variant, Program] = {}

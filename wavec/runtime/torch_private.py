@@ -130,3 +130,14 @@ def functionalization_mode() -> Any:
     from torch._subclasses.functional_tensor import FunctionalTensorMode
 
     return FunctionalTensorMode
+
+
+def traced_base(tensor: Any) -> tuple[Any, Any]:
+    """Under functionalization: the tensor that this is a view of, or itself, and its node in any graph being traced."""
+    from torch._higher_order_ops.auto_functionalize import get_base
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+
+    base = tensor if get_base(tensor) is None else get_base(tensor)
+    if (mode := get_proxy_mode()) is None or not isinstance(base, torch._subclasses.functional_tensor.FunctionalTensor):
+        return base, None
+    return base, get_proxy_slot(base.from_functional(), mode.tracer, None, lambda slot: slot.proxy.node)

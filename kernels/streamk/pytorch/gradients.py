@@ -1,4 +1,8 @@
-"""Derivatives in both modes. Their GEMMs are wavec ops on transposed views, so they are differentiable in turn."""
+"""Derivatives in both modes. Their GEMMs are wavec ops on transposed views, so they are differentiable in turn.
+
+Like the ops, they scale and add in the accumulator's dtype and round last, so a 16-bit derivative overflows only if
+its true value does.
+"""
 
 import functools
 import operator
@@ -8,7 +12,10 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from wavec.dtypes import as_dtype
+from wavec.kernels.streamk.arrange import SATURATED
 from wavec.pytorch.autograd import Derivative
+from wavec.pytorch.library import without_autocast
 
 _OPS = torch.ops.wavec
 
@@ -26,26 +33,42 @@ def _product_like(like: Any, left: Any, right: Any, multiply: Callable[[Any, Any
     return _flip(multiply(_flip(right), _flip(left))) if _is_transposed(like) else multiply(left, right)
 
 
-def _gradient(factor: Any, left: Any, right: Any) -> Any:
-    """`left @ right`, summed over the batch dimensions along which the factor was broadcast."""
+def _wide(dtype: Any) -> Any:
+    return dtype if dtype == torch.float64 else torch.float32
+
+
+def _wide_product(a: Any, b: Any) -> Any:
+    return _OPS.matmul(a, b, out_dtype=_wide(a.dtype))
+
+
+def _gradient(factor: Any, left: Any, right: Any, alpha: float) -> Any:
+    """`alpha * left @ right`, summed over the batch dimensions along which the factor was broadcast."""
+    if alpha == 0:
+        return torch.zeros_like(factor)
     if factor.dim() == 2 and left.dim() > 2 and left.stride(-2) <= 1 and right.stride(-1) <= 1:
         # The sum over the batch becomes part of K, with no product kept for each sample.
         depth = functools.reduce(operator.mul, right.shape[:-1])
         left, right = _flip(_flip(left).reshape(depth, left.shape[-2])), right.reshape(depth, right.shape[-1])
-    return _product_like(factor, left, right, _OPS.matmul).sum_to_size(factor.shape)
+    if left.dtype != right.dtype:  # the incoming gradient has the result's dtype, which may hold more than a factor's
+        both = torch.promote_types(left.dtype, right.dtype)
+        left, right = left.to(both), right.to(both)
+    if alpha == 1 and tuple(torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])) == tuple(factor.shape[:-2]):
+        return _product_like(factor, left, right, functools.partial(_OPS.matmul, out_dtype=factor.dtype))
+    total = _product_like(factor, left, right, _wide_product).sum_to_size(factor.shape)
+    return (total if alpha == 1 else total * alpha).to(factor.dtype)
 
 
-def _factor_gradients(grad: Any, a: Any, b: Any, needs_a: bool, needs_b: bool) -> tuple[Any, Any]:
+def _factor_gradients(grad: Any, a: Any, b: Any, needs_a: bool, needs_b: bool, alpha: float = 1) -> tuple[Any, Any]:
     if a.element_size() == 1:
         raise NotImplementedError(f"a product of {a.dtype} has no backward. Detach its arguments.")
-    left, right, grad = a, b, grad.to(a.dtype)
+    left, right, grad = a, b, grad.to(a.dtype) if grad.element_size() == 1 else grad  # any wider float holds all of fp8
     if b.dim() == 1:
         right, grad = b.unsqueeze(-1), grad.unsqueeze(-1)
     if a.dim() == 1:
         left, grad = a.unsqueeze(0), grad.unsqueeze(-2)
     return (
-        _gradient(left, grad, _flip(right)).reshape(a.shape) if needs_a else None,
-        _gradient(right, _flip(left), grad).reshape(b.shape) if needs_b else None,
+        _gradient(left, grad, _flip(right), alpha).reshape(a.shape) if needs_a else None,
+        _gradient(right, _flip(left), grad, alpha).reshape(b.shape) if needs_b else None,
     )
 
 
@@ -69,24 +92,32 @@ def _matmul_backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
 
 def _matmul_jvp(ctx: Any, along_a: Any, along_b: Any, *_: Any) -> Any:
     a, b = _primals(ctx)
-    return _OPS.matmul(along_a, b, out_dtype=ctx.dtype) + _OPS.matmul(a, along_b, out_dtype=ctx.dtype)
+    along = _wide_product(along_a, b) + _wide_product(a, along_b)
+    if as_dtype(ctx.dtype) in SATURATED:
+        along = along.clamp(torch.finfo(ctx.dtype).min, torch.finfo(ctx.dtype).max)
+    return along.to(ctx.dtype)
 
 
 def _addmm_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     c, a, b, ctx.alpha, ctx.beta, _ = inputs
     _save(ctx, a, b)
-    ctx.shape = c.shape
+    ctx.shape, ctx.dtype, ctx.result_dtype = c.shape, c.dtype, output.dtype
+
+
+def _scaled(term: Any, factor: float) -> Any:
+    return torch.zeros_like(term) if factor == 0 else term if factor == 1 else term * factor
 
 
 def _addmm_backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
-    scaled = grad if ctx.alpha == 1 else grad * ctx.alpha
-    for_c = grad.sum_to_size(ctx.shape) * ctx.beta if ctx.needs_input_grad[0] else None
-    return for_c, *_factor_gradients(scaled, *ctx.saved_tensors, *ctx.needs_input_grad[1:3])
+    (a, b), (needs_c, needs_a, needs_b) = ctx.saved_tensors, ctx.needs_input_grad[:3]
+    for_c = _scaled(grad.to(_wide(grad.dtype)).sum_to_size(ctx.shape), ctx.beta).to(ctx.dtype) if needs_c else None
+    return for_c, *_factor_gradients(grad, a, b, needs_a, needs_b, ctx.alpha)
 
 
 def _addmm_jvp(ctx: Any, along_c: Any, along_a: Any, along_b: Any, *_: Any) -> Any:
     a, b = _primals(ctx)
-    return _OPS.addmm(_OPS.addmm(along_c, along_a, b, alpha=ctx.alpha, beta=ctx.beta), a, along_b, alpha=ctx.alpha)
+    along = _scaled(_wide_product(along_a, b) + _wide_product(a, along_b), ctx.alpha)
+    return (along + _scaled(along_c.to(along.dtype), ctx.beta)).to(ctx.result_dtype)
 
 
 def _linear_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -99,11 +130,12 @@ def _through_activation(activation: str | None, grad: Any, x: Any, weight: Any, 
         return grad
     if activation == "relu":
         return torch.ops.aten.threshold_backward(grad, output, 0)
-    before = _OPS.linear(x, weight, bias)  # computed again, since the fused forward never stored it
+    before = _wide_product(x, _flip(weight))  # computed again, since the fused forward never stored it
+    before = before if bias is None else before + bias
     if activation == "gelu":
-        return torch.ops.aten.gelu_backward(grad, before)
+        return torch.ops.aten.gelu_backward(grad.to(before.dtype), before).to(grad.dtype)
     gate = torch.sigmoid(before)
-    return grad * gate * (1 + before * (1 - gate))
+    return (grad * gate * (1 + before * (1 - gate))).to(grad.dtype)
 
 
 def _linear_backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
@@ -116,8 +148,9 @@ def _linear_backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
 
 def _linear_jvp(ctx: Any, along_x: Any, along_weight: Any, along_bias: Any, *_: Any) -> Any:
     x, weight, bias, output = _primals(ctx)
-    along = _OPS.linear(along_x, weight, along_bias) + _OPS.linear(x, along_weight)
-    return _through_activation(ctx.activation, along, x, weight, bias, output)
+    along = _wide_product(along_x, _flip(weight)) + _wide_product(x, _flip(along_weight))
+    along = along if along_bias is None else along + along_bias
+    return _through_activation(ctx.activation, along, x, weight, bias, output).to(x.dtype)
 
 
 def _grouped_backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
@@ -138,10 +171,19 @@ def _grouped_backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
 
 def _grouped_jvp(ctx: Any, along_a: Any, along_b: Any, *_: Any) -> Any:
     a, b, offsets = _primals(ctx)
-    return _OPS.grouped_matmul(along_a, b, offsets) + _OPS.grouped_matmul(a, along_b, offsets)
+    wide = _wide(a.dtype)  # the op has no `out_dtype`
+    first, second = (_OPS.grouped_matmul(x.to(wide), y.to(wide), offsets) for x, y in ((along_a, b), (a, along_b)))
+    return (first + second).to(wide if a.element_size() == 1 else a.dtype)
 
 
-MATMUL = Derivative(_matmul_context, _matmul_backward, _matmul_jvp)
-ADDMM = Derivative(_addmm_context, _addmm_backward, _addmm_jvp)
-LINEAR = Derivative(_linear_context, _linear_backward, _linear_jvp)
-GROUPED_MATMUL = Derivative(lambda ctx, inputs, output: _save(ctx, *inputs[:3]), _grouped_backward, _grouped_jvp)
+def _derivative(
+    setup_context: Callable[..., None], backward: Callable[..., Any], jvp: Callable[..., Any]
+) -> Derivative:
+    """torch.compile traces a backward under the forward's autocast, which would narrow what was widened here."""
+    return Derivative(setup_context, without_autocast(backward), jvp)
+
+
+MATMUL = _derivative(_matmul_context, _matmul_backward, _matmul_jvp)
+ADDMM = _derivative(_addmm_context, _addmm_backward, _addmm_jvp)
+LINEAR = _derivative(_linear_context, _linear_backward, _linear_jvp)
+GROUPED_MATMUL = _derivative(lambda ctx, inputs, output: _save(ctx, *inputs[:3]), _grouped_backward, _grouped_jvp)

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from wavec.errors import ConfigError
-from wavec.ir.core import Kernel, Op, Value
+from wavec.ir.core import Kernel, Op, Region, Value
 from wavec.ir.effects import global_accesses, scratch_accesses
+from wavec.ir.invariants import Form, Machine
 from wavec.ir.lowered import Barrier, Copy, Multiply, Priority, SchedulingBarrier, Stagger, Sweep
 from wavec.ir.ops import Arrive, Atomic, For, If
 from wavec.ir.schedule import LoopSchedule, Pipeline
-from wavec.ir.traverse import rewrite, walk
+from wavec.ir.traverse import free_values, rewrite, walk
+from wavec.passes.checks import checked
 from wavec.passes.options import GpuOptions
 from wavec.passes.schedule import orders
 from wavec.passes.schedule.feeds import Feeds
@@ -100,7 +102,7 @@ def _stages(feeds: Feeds, copies: Mapping[Sweep, Copy], workgroup: Workgroup) ->
     return asked or (2 if staged else max(2, min(wanted, most, _MOST_STAGES)))
 
 
-def _schedule(loop: For, workgroup: Workgroup, sizes: dict[str, int]) -> tuple[list[Op], LoopSchedule]:
+def _schedule(kernel: Kernel, loop: For, workgroup: Workgroup, sizes: dict[str, int]) -> tuple[list[Op], LoopSchedule]:
     feeds, asked, pipeline = Feeds(loop), workgroup.options.pipeline, workgroup.preferred
     where = f"{os.path.basename(loop.location.file)}:{loop.location.line}" if loop.location else "an unknown line"
     if reason := _why_none(feeds):
@@ -112,7 +114,10 @@ def _schedule(loop: For, workgroup: Workgroup, sizes: dict[str, int]) -> tuple[l
     elif asked not in (None, pipeline):
         reason = f"the buffers of the {asked} pipeline do not fit in LDS"
     if pipeline != "simple":
-        feeds = Feeds(cut_into_quadrants(loop, sizes, workgroup.gpu))
+        loop = cut_into_quadrants(loop, sizes, workgroup.gpu)
+        alone = replace(kernel, tiles=sizes, body=Region((loop,), arguments=tuple(free_values(loop))))
+        checked(alone, Form.PLACED, Machine(workgroup.gpu.lanes, workgroup.threads))
+        feeds = Feeds(loop)
     copies = _copies(feeds, workgroup)
     stages = _stages(feeds, copies, workgroup)
     if pipeline == "simple":
@@ -131,7 +136,7 @@ def pipeline_loops(kernel: Kernel, workgroup: Workgroup) -> tuple[Kernel, tuple[
     def visit(op: Op) -> Iterable[Op]:
         if not isinstance(op, For) or not multiplies(_unbranched(op.body.ops)):
             return [op]
-        ops, schedule = _schedule(op, workgroup, sizes)
+        ops, schedule = _schedule(kernel, op, workgroup, sizes)
         schedules.append(schedule)
         return ops
 

@@ -135,7 +135,7 @@ class _Cutter:
             }
             accumulator = self.subtile(op.accumulator, first + second)
             vector, other = (tiles[each] for each in op.held_operands)
-            distributions = (each.distribution for each in (accumulator, vector, other))
+            distributions = accumulator.distribution, vector.distribution, other.distribution
             quadrant = Multiply(vector, other, accumulator, *distributions, op.step, location=op.location)
             parts.append(self.build.define(quadrant, accumulator.type))
             origins.append(self.origin(op.accumulator, first + second))
