@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import functools
 import math
 import os
 import random
@@ -11,16 +10,20 @@ import sys
 import tempfile
 import timeit
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import get_args
 
 from wavec.bench.harness import Shape, read_shapes, suite, sweep
+from wavec.bench.harness.columns import parse_roles
 from wavec.bench.harness.operands import Operands
 from wavec.bench.harness.peers import Peer, library_peers
 from wavec.bench.harness.shape import LAYOUTS
+from wavec.bench.harness.shape_rows import Order
 from wavec.bench.harness.space import DEFAULT
+from wavec.bench.harness.spellings import Fp8
 from wavec.bench.harness.table import default_shares
-from wavec.bench.harness.turns import same_threads, take_turns
+from wavec.bench.harness.turns import Noise, same_threads, take_turns
 from wavec.bench.tables import WRONG, print_machine, print_table
 from wavec.bench.timing import speed_ratios
 from wavec.kernels.streamk import matmul
@@ -33,7 +36,7 @@ _HOPELESS = 20  # times slower than another peer
 
 def selected(shape: Shape) -> bool:
     """From 10 MFLOP to 20 GFLOP, with operands that fit in 200 MB as f32."""
-    return 10e6 <= shape.flops <= 20e9 and 4 * (shape.m + shape.n) * shape.k <= 200e6
+    return 10e6 <= shape.flops <= 20e9 and 4 * shape.batch * (shape.m + shape.n) * shape.k <= 200e6
 
 
 def random_shapes(count: int, seed: int, dtype: str) -> list[Shape]:
@@ -56,9 +59,17 @@ def contenders(operands: Operands) -> dict[str, Peer]:
     peers, (m, n, k) = library_peers(operands), operands.shape.problem[:3]
     if m <= _TRIAL_ROWS:
         return peers
-    trial = Operands(dataclasses.replace(operands.shape, m=_TRIAL_ROWS, n=min(n, _TRIAL_SIDE), k=min(k, _TRIAL_SIDE)))
+    n, k, batch = min(n, _TRIAL_SIDE), min(k, _TRIAL_SIDE), min(operands.shape.batch, 2)
+    trial = Operands(dataclasses.replace(operands.shape, m=_TRIAL_ROWS, n=n, k=k, batch=batch))
     seconds = {name: min(timeit.repeat(make(trial), number=1, repeat=3)) for name, make in peers.items()}
     return {name: make for name, make in peers.items() if seconds[name] < _HOPELESS * min(seconds.values())}
+
+
+def _record(ratios: dict[Shape, float], shape: Shape, ratio: float, noisy: bool) -> str:
+    """Gives the table's cell. A noisy ratio is marked there, and kept out of the mean."""
+    if not noisy:
+        ratios[shape] = ratio
+    return f"{ratio:.2f}{' (noisy)' * noisy}"
 
 
 def against_peers(shapes: Sequence[Shape], rounds: int, ratios: dict[Shape, float]) -> Iterator[list[object]]:
@@ -70,15 +81,21 @@ def against_peers(shapes: Sequence[Shape], rounds: int, ratios: dict[Shape, floa
         peers = {name: make(operands) for name, make in contenders(operands).items()}
         for run in peers.values():
             run()
-        ours = functools.partial(matmul, operands.a, operands.b, out=operands.out)
-        seconds = defaultdict(list)
-        for name, time in take_turns({"wavec": ours, **peers}, rounds):
+        ours = operands.rotating(lambda a, b, out: matmul(a, b, out=out))
+        seconds, noise = defaultdict(list), Noise()
+        for name, time in take_turns({"wavec": ours, **peers}, rounds, noise=noise):
             seconds[name].append(time)
         speed = {name: shape.flops / statistics.median(times) / 1e9 for name, times in seconds.items()}
         peer = max(peers, key=speed.__getitem__)
-        ratios[shape], least, most = speed_ratios(seconds["wavec"], seconds[peer])
+        ratio, least, most = speed_ratios(seconds["wavec"], seconds[peer])
         speeds = f"{speed['wavec']:.1f}", peer, f"{speed[peer]:.1f}"
-        yield [shape.sizes, shape.layout, *speeds, f"{ratios[shape]:.2f}", f"{least:.2f} to {most:.2f}"]
+        yield [
+            shape.sizes,
+            shape.layout,
+            *speeds,
+            _record(ratios, shape, ratio, noise.heard),
+            f"{least:.2f} to {most:.2f}",
+        ]
 
 
 def against_sweep(shapes: Sequence[Shape], rounds: int, shares: dict[Shape, float]) -> Iterator[list[object]]:
@@ -89,13 +106,13 @@ def against_sweep(shapes: Sequence[Shape], rounds: int, shares: dict[Shape, floa
         if any(row.status == "wrong" for row in results.rows) or shape not in default_shares(results):
             yield [shape.sizes, shape.layout, WRONG]
             continue
-        shares.update(default_shares(results))
+        share = _record(shares, shape, default_shares(results)[shape], results.is_noisy(shape))
         ranked = results.ranked(shape)
         default, best = (
             "{}x{}x{} {} on {}".format(*row.config.tile, row.config.schedule, row.config.workgroups)
             for row in (next(row for row in ranked if row.label == DEFAULT), ranked[0])
         )
-        yield [shape.sizes, shape.layout, default, best, f"{shares[shape]:.2f}"]
+        yield [shape.sizes, shape.layout, default, best, share]
 
 
 def _summarize(title: str, ratios: Mapping[Shape, float]) -> None:
@@ -116,6 +133,15 @@ def _run(shapes: Sequence[Shape], rounds: int, swept: bool) -> bool:
     return right
 
 
+def _shapes(arguments: argparse.Namespace, dtype: str) -> list[Shape]:
+    if arguments.random:
+        return random_shapes(arguments.random, arguments.seed, dtype)
+    if not arguments.file:
+        return suite("cpu", dtype=dtype)
+    columns = parse_roles(arguments.column)
+    return read_shapes(arguments.file, dtype=dtype, order=arguments.order, fp8=arguments.fp8, columns=columns)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     source = parser.add_mutually_exclusive_group()
@@ -123,17 +149,16 @@ def main() -> None:
     source.add_argument("--random", type=int, choices=range(1, 10_000), metavar="N", help="as many random shapes")
     parser.add_argument("--seed", type=int, default=0, help="of the random shapes")
     parser.add_argument("--dtype", nargs="+", default=["f32", "f16", "bf16"], help="where a row names none")
+    parser.add_argument("--order", choices=get_args(Order), help="of a file's matrices, where it does not say")
+    parser.add_argument("--fp8", choices=get_args(Fp8), help="which fp8 a name such as f8_r means")
+    parser.add_argument("--column", action="append", default=[], metavar="HEADING=ROLE", help="what a column holds")
     parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N")
     parser.add_argument("--only", nargs="+", metavar="MxNxK", help="just these of the rows")
     parser.add_argument("--sweep", action="store_true", help="also give the default as a share of the best config")
     parser.add_argument("--no-peers", action="store_true", help="give only that")
     arguments = parser.parse_args()
-    read: Callable[..., Sequence[Shape]]
-    read = functools.partial(read_shapes, arguments.file) if arguments.file else functools.partial(suite, "cpu")
-    if arguments.random:
-        read = functools.partial(random_shapes, arguments.random, arguments.seed)
     try:
-        rows = dict.fromkeys(shape for dtype in arguments.dtype for shape in read(dtype=dtype))
+        rows = dict.fromkeys(shape for dtype in arguments.dtype for shape in _shapes(arguments, dtype))
     except (OSError, ValueError) as error:
         parser.error(str(error))
     shapes = [shape for shape in rows if selected(shape) and shape.sizes in (arguments.only or [shape.sizes])]

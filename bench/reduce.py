@@ -1,7 +1,6 @@
 """Times wavec's row reductions beside torch's on the CPU."""
 
 import argparse
-import functools
 import statistics
 import sys
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 
 from wavec.bench.tables import WRONG, print_machine, print_table
-from wavec.bench.timing import interleave, speed_ratios
+from wavec.bench.timing import interleave, rotating, speed_ratios
 from wavec.kernels.reduce import reduce
 
 _HEADER = ("Shape, f32", "Reduction", "wavec, GB/s", "torch, GB/s", "Speed ratio", "Range")
@@ -26,7 +25,8 @@ def measure(shape: tuple[int, int], op: str, rounds: int = 7) -> list[object]:
     result, label = reduce(x, op), (f"{shape[0]} x {shape[1]}", op)
     if not torch.equal(result[1] if op == "argmin" else result, _PEERS[op](x)):
         return [*label, WRONG, "", "", ""]
-    seconds = interleave({"wavec": functools.partial(reduce, x, op), "torch": functools.partial(_PEERS[op], x)}, rounds)
+    rivals, buffers = {"wavec": lambda x: reduce(x, op), "torch": _PEERS[op]}, [[x], [x.clone()]]
+    seconds = interleave({name: rotating(run, buffers) for name, run in rivals.items()}, rounds)
     ratio, least, most = speed_ratios(*seconds.values())
     speeds = (f"{x.nbytes / statistics.median(each) / 1e9:.1f}" for each in seconds.values())
     return [*label, *speeds, f"{ratio:.2f}", f"{least:.2f} to {most:.2f}"]

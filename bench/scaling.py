@@ -2,22 +2,21 @@
 
 import argparse
 import dataclasses
-import functools
 import statistics
 import sys
 import tracemalloc
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from wavec.bench.harness import Shape
 from wavec.bench.harness.operands import Operands
-from wavec.bench.harness.turns import same_threads, take_turns
+from wavec.bench.harness.turns import Noise, same_threads, take_turns
 from wavec.bench.tables import WRONG, print_machine, print_table
 from wavec.bench.timing import speed_ratios
 from wavec.kernels.streamk import GemmConfig, matmul
 from wavec.kernels.streamk.plan import plan_gemm
-from wavec.kernels.streamk.storage import packed_form
 from wavec.runtime.threads import thread_count
 from wavec.targets.cpu import host
 
@@ -25,9 +24,12 @@ _HEADER = ("MxNxK", "FLOPs, times the first", "Time, times the first", "GFLOP/s"
 _FACTOR = 10
 
 
+def _multiply(a: Any, b: Any, out: Any) -> None:
+    matmul(a, b, out=out)
+
+
 def workspace_bytes(shape: Shape) -> int:
-    form = packed_form(shape.problem, shape.layout)
-    return plan_gemm(shape.problem, host(), thread_count(), GemmConfig(), form).workspace_bytes
+    return plan_gemm(shape.problem, host(), thread_count(), GemmConfig(), shape.form).workspace_bytes
 
 
 def allocated_bytes(operands: Operands) -> int:
@@ -56,17 +58,23 @@ def measure(usual: Shape, rounds: int) -> Iterator[list[object]]:
     first = Operands(usual)
     for shape in (usual, *grown):
         operands = first if shape is usual else Operands(shape)
-        if operands.mistake(lambda a, b, out: matmul(a, b, out=out)):
+        if operands.mistake(_multiply):
             yield [shape.sizes, WRONG]
             continue
-        rivals = {each.shape: functools.partial(matmul, each.a, each.b, out=each.out) for each in (first, operands)}
-        seconds = defaultdict(list)
-        for rival, time in take_turns(rivals, rounds):
+        rivals = {each.shape: each.rotating(_multiply) for each in (first, operands)}
+        seconds, noise = defaultdict(list), Noise()
+        for rival, time in take_turns(rivals, rounds, noise=noise):
             seconds[rival].append(time)
         ratio, _, _ = speed_ratios(seconds[usual], seconds[shape])
         speed = shape.flops / statistics.median(seconds[shape]) / 1e9
         memory = (f"{size / 1024:,.0f}" for size in (workspace_bytes(shape), allocated_bytes(operands)))
-        yield [shape.sizes, shape.flops // usual.flops, f"{ratio:.1f}", f"{speed:.0f}", *memory]
+        yield [
+            shape.sizes,
+            shape.flops // usual.flops,
+            f"{ratio:.1f}{' (noisy)' * noise.heard}",
+            f"{speed:.0f}",
+            *memory,
+        ]
 
 
 def main() -> None:

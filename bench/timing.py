@@ -1,11 +1,20 @@
 """Times rivals in turns, so that a machine's drift falls on all of them alike."""
 
+import functools
+import itertools
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 PAUSE_SECONDS = 0.3  # torch's and OpenBLAS's threads spin for a while after a call, and would slow the next rival
 _TURN_SECONDS = 0.1
+
+
+def rotating(run: Callable[..., Any], buffers: Iterable[Sequence[Any]]) -> Callable[[], Any]:
+    """Calls `run` with each set of arguments in turn. A launch that remembers its last addresses gains nothing."""
+    calls = itertools.cycle([functools.partial(run, *each) for each in buffers])
+    return lambda: next(calls)()
 
 
 def _turn(run: Callable[[], object], calls: int, wait: Callable[[], object]) -> float:

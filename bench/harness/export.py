@@ -17,7 +17,7 @@ _KERNEL_COLUMNS = ("registers", "lds_bytes", "occupancy", "pipeline", "stages", 
 _COLUMNS = (
     *("name", "m", "n", "k", "layout", "dtype", "out_dtype", "target", "units", "kind", "label", "status", "rank"),
     *("tile", "schedule", "workgroups", "same_as", "basis", "seconds", "spread", "gflops", "peer_ratio"),
-    *("estimated_seconds", "reason", *_KERNEL_COLUMNS),
+    *("estimated_seconds", "reason", *_KERNEL_COLUMNS, "batch", "noisy"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -41,6 +41,7 @@ def _records(results: Results) -> Iterator[dict[str, Any]]:
                 "m": shape.m,
                 "n": shape.n,
                 "k": shape.k,
+                "batch": shape.batch,
                 "layout": shape.layout,
                 "dtype": shape.problem.dtype.name,
                 "out_dtype": shape.problem.out_dtype.name,
@@ -57,6 +58,7 @@ def _records(results: Results) -> Iterator[dict[str, Any]]:
                 "basis": "estimate" if results.estimated else "measured",
                 "seconds": seconds,
                 "spread": row.spread,
+                "noisy": results.is_noisy(shape),
                 "gflops": seconds and shape.flops / seconds / 1e9,
                 "peer_ratio": peer.seconds / seconds if peer and peer.seconds and seconds else None,
                 "estimated_seconds": row.estimated_seconds,

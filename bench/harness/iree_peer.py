@@ -1,7 +1,7 @@
 """IREE's own matmul, compiled for one static shape, as a peer."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from wavec.bench.harness.operands import Operands
 from wavec.bench.harness.peers import Peer
 from wavec.bench.harness.shape import Shape
+from wavec.bench.timing import rotating
 from wavec.dtypes import accumulator_of, bf16, f16, f32, f64, i8, i32
 from wavec.runtime.cache import cached
 from wavec.runtime.threads import thread_count
@@ -21,21 +22,22 @@ _ELEMENT_TYPES = {f16: "FLOAT_16", bf16: "BFLOAT_16", f32: "FLOAT_32", f64: "FLO
 
 def _source(shape: Shape) -> str:
     m, n, k, dtype, out_dtype = shape.problem
-    accumulator, sizes = accumulator_of(dtype), {"m": m, "n": n, "k": k}
+    accumulator, sizes = accumulator_of(dtype), {"b": shape.batch, "m": m, "n": n, "k": k}
     stored = ("km" if shape.layout[0] == "t" else "mk", "nk" if shape.layout[1] == "t" else "kn", "mn", "mn")
-    axes = [tuple(letters) for letters in stored]
+    outer, op = ("", "linalg.matmul") if shape.batch == 1 else ("b", "linalg.batch_matmul")
     a, b, sums, c = (
-        f"tensor<{sizes[rows]}x{sizes[columns]}x{kind}>"
-        for (rows, columns), kind in zip(axes, (dtype, dtype, accumulator, out_dtype), strict=True)
+        f"tensor<{''.join(f'{sizes[axis]}x' for axis in outer + axes)}{kind}>"
+        for axes, kind in zip(stored, (dtype, dtype, accumulator, out_dtype), strict=True)
     )
-    maps = ", ".join(f"affine_map<(m, n, k) -> ({rows}, {columns})>" for rows, columns in axes[:3])
+    loops = ", ".join(f"{outer}mnk")
+    maps = ", ".join(f"affine_map<({loops}) -> ({', '.join(outer + axes)})>" for axes in stored[:3])
     narrow = "" if out_dtype is accumulator else f"%c = arith.truncf %sums : {sums} to {c}"
     return f"""
     func.func @main(%a: {a}, %b: {b}) -> {c} {{
       %zero = arith.constant {"0" if accumulator is i32 else "0.0"} : {accumulator}
       %empty = tensor.empty() : {sums}
       %filled = linalg.fill ins(%zero : {accumulator}) outs(%empty : {sums}) -> {sums}
-      %sums = linalg.matmul indexing_maps = [{maps}] ins(%a, %b : {a}, {b}) outs(%filled : {sums}) -> {sums}
+      %sums = {op} indexing_maps = [{maps}] ins(%a, %b : {a}, {b}) outs(%filled : {sums}) -> {sums}
       {narrow}
       return {"%c" if narrow else "%sums"} : {c}
     }}"""
@@ -76,19 +78,23 @@ def _iree(target: Target, operands: Operands) -> Callable[[], Any]:
     shape, device, instance = operands.shape, _device(operands.device, thread_count()), runtime.VmInstance()
     module = runtime.VmModule.copy_buffer(instance, _compile(shape, target))
     context = runtime.VmContext(instance, [runtime.create_hal_module(instance, device), module])
-    function, dtype, arguments = module.lookup_function("main"), shape.problem.dtype, runtime.VmVariantList(2)
-    for matrix, letter in zip((operands.a, operands.b), shape.layout, strict=True):
-        stored = np.ascontiguousarray(as_numpy(matrix.T if letter == "t" else matrix)).view(f"u{dtype.bytes}")
-        kind = getattr(runtime.HalElementType, _ELEMENT_TYPES[dtype])
-        memory, usage = runtime.MemoryType.DEVICE_LOCAL, runtime.BufferUsage.DEFAULT
-        arguments.push_ref(device.allocator.allocate_buffer_copy(memory, usage, device, stored, kind))
+    function, dtype = module.lookup_function("main"), shape.problem.dtype
 
-    def run() -> Any:
+    def copied(matrices: Sequence[Any]) -> Any:
+        arguments = runtime.VmVariantList(2)
+        for matrix, letter in zip(matrices, shape.layout, strict=True):
+            stored = np.ascontiguousarray(as_numpy(matrix.mT if letter == "t" else matrix)).view(f"u{dtype.bytes}")
+            kind = getattr(runtime.HalElementType, _ELEMENT_TYPES[dtype])
+            memory, usage = runtime.MemoryType.DEVICE_LOCAL, runtime.BufferUsage.DEFAULT
+            arguments.push_ref(device.allocator.allocate_buffer_copy(memory, usage, device, stored, kind))
+        return arguments
+
+    def run(arguments: Any) -> Any:
         results = runtime.VmVariantList(1)
         context.invoke(function, arguments, results)
         return runtime.DeviceArray(device, results.get_as_object(0, runtime.HalBufferView))
 
-    return run
+    return rotating(run, [[copied(each[:2])] for each in operands.buffers])
 
 
 def iree_peers(operands: Operands, target: Target) -> dict[str, Peer]:

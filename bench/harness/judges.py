@@ -13,7 +13,7 @@ from wavec.bench.harness.peers import library_peers
 from wavec.bench.harness.results import Result
 from wavec.bench.harness.shape import Shape
 from wavec.bench.harness.subjects import Subject
-from wavec.bench.harness.turns import take_turns
+from wavec.bench.harness.turns import Noise, take_turns
 from wavec.errors import KernelError
 from wavec.kernels.streamk.config import Tile
 from wavec.kernels.streamk.cost import gemm_cost, reported_loop
@@ -32,7 +32,7 @@ def failed(result: Result, error: Exception) -> Result:
         reason = f"{error.cause}. {error.remedy}".strip()
     else:
         reason = f"{type(error).__name__}: {error}"
-    return replace(result, status="failed", reason=reason, samples=())
+    return replace(result, status="failed", reason=reason, samples=(), noisy=False)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Timer:
             yield entry
             if not operands.intact():
                 operands = Operands(shape, self.device)
-        rivals = [(entry, functools.partial(launch, operands.a, operands.b, operands.out)) for entry, launch in sound]
+        rivals = [(entry, operands.rotating(launch)) for entry, launch in sound]
         makers = {**library_peers(operands), **iree_peers(operands, self.target)} if self.peers else {}
         for name, make in makers.items():
             step(0.5, f"preparing {name}")
@@ -105,11 +105,13 @@ class Timer:
                 errors[place] = error
 
         runs = {place: functools.partial(run, place) for place in range(len(rivals))}
-        for turn, (place, seconds) in enumerate(take_turns(runs, self.rounds, operands.wait), 1):
-            entry = replace(results[place], samples=(*results[place].samples, seconds))
+        noise = Noise()
+        for turn, (place, seconds) in enumerate(take_turns(runs, self.rounds, operands.wait, noise), 1):
+            entry = replace(results[place], samples=(*results[place].samples, seconds), noisy=noise.heard)
             results[place] = failed(entry, errors[place]) if place in errors else entry
             yield results[place]
             step(0.5 + turn / (len(rivals) * self.rounds) / 2, "timing")
+        yield from (replace(entry, noisy=noise.heard) for entry in results if entry.samples)  # over all the turns
 
 
 def reduced(shape: Shape, tile: Tile) -> Shape:
@@ -118,7 +120,7 @@ def reduced(shape: Shape, tile: Tile) -> Shape:
         min(size, whole * side + (size % ALIGNMENT or ALIGNMENT))
         for size, side, whole in zip(shape.problem[:3], tile, _WHOLE_TILES, strict=True)
     )
-    return replace(shape, m=m, n=n, k=k, name="")
+    return replace(shape, m=m, n=n, k=k, name="", batch=min(shape.batch, 2))
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,12 @@ class Estimator:
         if mistake := self._mistake(small, self.subject.for_simulator(entry.config)):
             return replace(entry, status="wrong", reason=f"simulated at {small.sizes}: {mistake}")
         cost = gemm_cost(
-            problem, gpu, gpu.compute_units, choice, reported_loop(report, choice.tile, problem.dtype, gpu)
+            problem,
+            gpu,
+            gpu.compute_units,
+            choice,
+            reported_loop(report, choice.tile, problem.dtype, gpu),
+            entry.shape.batch,
         )
         return replace(entry, estimated_seconds=cost.seconds, reason=" ".join(report.warnings))
 

@@ -6,29 +6,34 @@ from typing import Any
 import numpy as np
 
 from wavec.bench.harness.operands import Operands
+from wavec.bench.timing import rotating
 from wavec.dtypes import bf16, f16, f32, f64
 
 Peer = Callable[[Operands], Callable[[], Any]]
 
 
-def _torch(operands: Operands) -> Callable[[], Any]:
+def _multiply(operands: Operands) -> Callable[..., Any]:
     import torch
 
-    a, b, out = operands.a, operands.b, operands.out
-    return (lambda: torch.mm(a, b, out=out)) if a.dtype == out.dtype else (lambda: out.copy_(torch.mm(a, b)))
+    return torch.mm if operands.shape.batch == 1 else torch.bmm
+
+
+def _torch(operands: Operands) -> Callable[[], Any]:
+    multiply = _multiply(operands)
+    if operands.a.dtype == operands.out.dtype:
+        return operands.rotating(lambda a, b, out: multiply(a, b, out=out))
+    return operands.rotating(lambda a, b, out: out.copy_(multiply(a, b)))
 
 
 def _torch_widened(operands: Operands) -> Callable[[], Any]:
     import torch
 
-    a, b, out = operands.a, operands.b, operands.out
-    wide = torch.float32 if a.is_floating_point() else torch.float64
-    return lambda: out.copy_(torch.mm(a.to(wide), b.to(wide)))
+    multiply, wide = _multiply(operands), torch.float32 if operands.a.is_floating_point() else torch.float64
+    return operands.rotating(lambda a, b, out: out.copy_(multiply(a.to(wide), b.to(wide))))
 
 
 def _numpy(operands: Operands) -> Callable[[], Any]:
-    a, b, out = operands.a.numpy(), operands.b.numpy(), operands.out.numpy()
-    return lambda: np.matmul(a, b, out=out)
+    return rotating(np.matmul, [[matrix.numpy() for matrix in each] for each in operands.buffers])
 
 
 def library_peers(operands: Operands) -> dict[str, Peer]:

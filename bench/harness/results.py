@@ -30,6 +30,7 @@ class Result:
     samples: tuple[float, ...] = ()  # measured seconds a call, one for each round
     estimated_seconds: float | None = None
     report: Report | None = None  # of the compiled kernel, for a GPU
+    noisy: bool = False  # other processes took the cores while it was timed, so its time means little
 
     @property
     def seconds(self) -> float | None:
@@ -75,6 +76,9 @@ class Results:
 
     def best_peer(self, shape: Shape) -> Result | None:
         return next(iter(self.ranked(shape, peers=True)), None)
+
+    def is_noisy(self, shape: Shape) -> bool:
+        return any(row.noisy for row in self.by_shape.get(shape, []))
 
     def table(self, top: int | None = None) -> str:
         """For each shape, the `top` configs, the default, the peers, and every config that is wrong or failed."""

@@ -8,24 +8,27 @@ from wavec.bench.harness.sweeps import Progress, sweep, units_of
 from wavec.kernels.streamk import GemmConfig
 from wavec.kernels.streamk.choose import choose
 from wavec.kernels.streamk.config import SCHEDULES
-from wavec.kernels.streamk.storage import packed_form
+from wavec.kernels.streamk.problem import count_tiles
 from wavec.targets.lookup import find_target
-from wavec.targets.model import Gpu
 
-_LARGE = 1 << 14  # the side of a problem that gets the target's largest tile
 _WAVES, _POINTS_A_WAVE = 4, 8
-_GPU_DEPTH, _CPU_DEPTH = 8192, 2048
+_LEAST_ROWS = 8  # of tiles, for a shape so wide that one row fills several waves
+
+
+def _row_counts(columns: int, units: int) -> list[int]:
+    """Rows of tiles. They are spread evenly, and fall on both sides of the end of each wave."""
+    most = max(_LEAST_ROWS, _WAVES * units // columns)
+    spread = range(most, 0, -max(1, most // (_WAVES * _POINTS_A_WAVE)))
+    ends = (wave * units // columns + past for wave in range(_WAVES) for past in (0, 1))
+    return sorted({*spread, *ends} - {0})
 
 
 def sweep_sawtooth(like: Shape, target: str, rounds: int, progress: Progress | None = None) -> Results:
-    """Each schedule on one tile, with the dtypes and layout of `like`, and one workgroup for each unit."""
+    """Each schedule on shapes that differ from `like` only in M, with its default tile and one workgroup a unit."""
     model = find_target(target)
-    units, large = units_of(model), dataclasses.replace(like, m=_LARGE, n=_LARGE, k=_LARGE, name="")
-    tile = choose(large.problem, model, units, GemmConfig(), packed_form(large.problem, like.layout)).tile
-    columns, depth = -(-units // _POINTS_A_WAVE), _GPU_DEPTH if isinstance(model, Gpu) else _CPU_DEPTH
-    shapes = [
-        dataclasses.replace(large, m=rows * tile[0], n=columns * tile[1], k=depth)
-        for rows in range(1, _WAVES * units // columns + 1)
-    ]
+    units = units_of(model)
+    tile = choose(like.problem, model, units, GemmConfig(), like.form).tile
+    columns, _ = count_tiles(like.problem._replace(m=1), tile, like.batch)
+    shapes = [dataclasses.replace(like, m=rows * tile[0], name="") for rows in _row_counts(columns, units)]
     configs = {schedule: GemmConfig(tile=tile, workgroups=units, schedule=schedule) for schedule in SCHEDULES}
     return sweep(shapes, configs, target=target, rounds=rounds, peers=False, progress=progress)

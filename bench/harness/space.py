@@ -13,7 +13,6 @@ from wavec.kernels.streamk import GemmConfig, choose_cpu
 from wavec.kernels.streamk.choose import choose
 from wavec.kernels.streamk.choose_gpu import gpu_tiles
 from wavec.kernels.streamk.config import SCHEDULES, Schedule, Tile
-from wavec.kernels.streamk.storage import packed_form
 from wavec.kernels.streamk.tuning import case_of, find_tuning
 from wavec.runtime.config import Config
 from wavec.targets.model import Gpu, Target
@@ -81,9 +80,9 @@ class Space:
 
     def configs(self, shape: Shape, target: Target, units: int) -> dict[str, GemmConfig]:
         """The model's pick and the stored tuning come first, to be compared with the rest."""
-        problem, form = shape.problem, packed_form(shape.problem, shape.layout)
+        problem, form = shape.problem, shape.form
         found = {DEFAULT: GemmConfig(**choose(problem, target, units, GemmConfig(), form)._asdict())}
-        if tuning := find_tuning(case_of(problem, form.layout, target, units)):
+        if tuning := find_tuning(case_of(problem, form.layout, target, units, shape.batch)):
             found[TUNED] = tuning.config
         on_gpu = isinstance(target, Gpu)
         tiles = self.tiles or sorted(

@@ -9,16 +9,19 @@ from wavec.bench.harness.operands import Launch
 from wavec.bench.harness.shape import Shape
 from wavec.kernels.streamk import GemmConfig, matmul
 from wavec.kernels.streamk.config import Choice, Tile, check_config
-from wavec.kernels.streamk.plan import compile_gemm, plan_gemm
+from wavec.kernels.streamk.kernel import G
+from wavec.kernels.streamk.plan import plan_gemm
 from wavec.kernels.streamk.problem import count_tiles
-from wavec.kernels.streamk.storage import packed_form
+from wavec.kernels.streamk.storage import packed_arrangement
 from wavec.runtime.config import Config
 from wavec.runtime.program import Dispatch
 from wavec.runtime.report import Report, read_report
 from wavec.runtime.simulated import SIMULATION, Simulation
+from wavec.runtime.workspace import Workspace
 from wavec.targets.model import Gpu, Target
 
 _SIMULATED_WORKGROUPS = 3  # which split the four tiles of a reduced shape unevenly
+_NO_WORKSPACE = Workspace(4 << 70, 0, 5 << 70, 0, None)  # addresses that are clear of the stand-in matrices
 
 
 class Resolved(NamedTuple):
@@ -42,9 +45,10 @@ class Subject(Protocol):
 class StreamK:
     def resolve(self, shape: Shape, config: GemmConfig, target: Target, units: int) -> Resolved:
         check_config(config)
-        plan = plan_gemm(shape.problem, target, units, config, packed_form(shape.problem, shape.layout))
+        plan = plan_gemm(shape.problem, target, units, config, shape.form)
         choice = Choice(plan.tile, plan.schedule, plan.workgroups)
-        alike = plan.workgroups in (1, count_tiles(shape.problem, plan.piece or plan.tile)[0])  # under every schedule
+        # Every schedule makes the same launch of one workgroup, or of one for each tile.
+        alike = plan.workgroups in (1, count_tiles(shape.problem, plan.piece or plan.tile, shape.batch)[0])
         launch = (plan.config, plan.piece, plan.workgroups, None if alike else plan.streamed)
         return Resolved(dataclasses.replace(config, **choice._asdict()), choice, launch)
 
@@ -53,7 +57,10 @@ class StreamK:
 
     def inspect(self, shape: Shape, config: GemmConfig, gpu: Gpu) -> tuple[Choice, Report]:
         assert config.tile and config.schedule and config.workgroups
-        compiled = compile_gemm(shape.problem, shape.layout, gpu.name, gpu.compute_units, config)
+        problem, form, (a, b, c), _ = packed_arrangement(shape.problem, shape.layout, shape.batch)
+        plan = plan_gemm(problem, gpu, gpu.compute_units, config, form)
+        arguments = plan.arguments(a, b, c, _NO_WORKSPACE)
+        compiled = plan.kernel.compile(gpu.name, plan.config, arguments=arguments, symbols={G: plan.workgroups})
         return Choice(config.tile, config.schedule, config.workgroups), compiled.report
 
     def for_simulator(self, config: GemmConfig) -> GemmConfig:
@@ -79,7 +86,7 @@ def usual_tile(config: Any) -> Tile:
 
 @dataclass(frozen=True)
 class UserKernel:
-    """It is given its matrices as they are stored, so with the layout nt, `b` is N x K."""
+    """It is given its matrices as they are stored, so with the layout nt, `b` is N x K. A batch comes first."""
 
     kernel: Callable[..., object]
     tile_of: Callable[[Any], Tile]
@@ -89,26 +96,28 @@ class UserKernel:
 
     def launcher(self, shape: Shape, config: Any) -> Launch:
         turn_a, turn_b = (letter == "t" for letter in shape.layout)
-        return lambda a, b, out: self.kernel(a.T if turn_a else a, b.T if turn_b else b, out, config=config)
+        return lambda a, b, out: self.kernel(a.mT if turn_a else a, b.mT if turn_b else b, out, config=config)
 
     def inspect(self, shape: Shape, config: Any, gpu: Gpu) -> tuple[Choice, Report]:
         import torch
 
         m, n, k, dtype, out_dtype = shape.problem
         sizes = ((k, m) if shape.layout[0] == "t" else (m, k), (n, k) if shape.layout[1] == "t" else (k, n), (m, n))
+        outer = [shape.batch] * (shape.batch > 1)
         kinds = (getattr(torch, each.numpy.name) for each in (dtype, dtype, out_dtype))
         tile, recorder = self.tile_of(config), _Recorder(gpu, 0, None, None)
         token = SIMULATION.set(recorder)
         try:  # nothing touches these tensors, so they take no memory
             self.kernel(
-                *(torch.empty(size, dtype=kind) for size, kind in zip(sizes, kinds, strict=True)), config=config
+                *(torch.empty(*outer, *size, dtype=kind) for size, kind in zip(sizes, kinds, strict=True)),
+                config=config,
             )
         finally:
             SIMULATION.reset(token)
         if len(recorder.dispatches) != 1:
             raise ValueError(f"an estimate is for one launch, but the kernel made {len(recorder.dispatches)}")
         ((program, workgroups, *_),) = recorder.dispatches
-        whole = workgroups == count_tiles(shape.problem, tile)[0]
+        whole = workgroups == count_tiles(shape.problem, tile, shape.batch)[0]
         return Choice(tile, "data-parallel" if whole else "streamk", workgroups), read_report(program, gpu)
 
     def for_simulator(self, config: Any) -> Any:

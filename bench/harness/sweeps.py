@@ -13,7 +13,6 @@ from wavec.bench.harness.subjects import StreamK, UserKernel, usual_tile
 from wavec.bench.harness.turns import same_threads
 from wavec.kernels.streamk.config import Tile
 from wavec.kernels.streamk.launch import forget_launches
-from wavec.kernels.streamk.storage import packed_form
 from wavec.kernels.streamk.tuning import Tuning, case_of, check_tuning_file, store_tuning
 from wavec.runtime.devices import find_device
 from wavec.runtime.hip import find_gpu
@@ -128,9 +127,18 @@ def sweep(
 
 
 def tune(
-    shapes: Shapes, configs: Configs = None, *, target: str = "cpu", rounds: int = 5, progress: Progress | None = None
+    shapes: Shapes,
+    configs: Configs = None,
+    *,
+    target: str = "cpu",
+    rounds: int = 5,
+    progress: Progress | None = None,
+    keep_noisy: bool = False,
 ) -> Results:
-    """Sweeps wavec's GEMM, and stores each shape's winner for later calls as soon as that shape is finished."""
+    """Sweeps wavec's GEMM, and stores each shape's winner for later calls as soon as that shape is finished.
+
+    A winner that was timed while other processes took the cores is stored only with `keep_noisy`.
+    """
     listed, model = _distinct(shapes), find_target(target)
     if locate(model) is None:
         raise ValueError(f"tuning stores only what was measured, and there is no {target} here to measure")
@@ -148,8 +156,8 @@ def tune(
             one = sweep([shape], configs, target=target, rounds=rounds, peers=False, progress=step)
             if one.interrupted:
                 raise KeyboardInterrupt
-            if best := one.best(shape):
-                case = case_of(shape.problem, packed_form(shape.problem, shape.layout).layout, model, one.units)
+            if (best := one.best(shape)) and (keep_noisy or not one.is_noisy(shape)):
+                case = case_of(shape.problem, shape.form.layout, model, one.units, shape.batch)
                 store_tuning(case, Tuning(best.config, ranking_seconds(best)))
                 forget_launches()
             results = replace(one, rows=results.rows + one.rows)

@@ -9,6 +9,7 @@ from wavec.bench.harness.space import DEFAULT, TUNED, by
 from wavec.runtime.report import Report
 from wavec.targets.amdgpu import GPUS
 
+NOISE = "other processes took the cores, so these timings mean little"
 _KERNEL_HEADER = ("registers", "LDS KiB", "occupancy", "pipeline", "predicted MFMA")
 
 
@@ -78,7 +79,7 @@ def _cells(rank: str, row: Result, best: float, estimated: bool) -> list[str]:
 
 
 def _shape_lines(results: Results, shape: Shape, top: int | None) -> Iterator[str]:
-    yield str(shape)
+    yield f"{shape}{f'  NOISY: {NOISE}' * results.is_noisy(shape)}"
     ranked = [row for row in results.ranked(shape) if not row.same_as or row.label == TUNED]
     shown = [
         (str(rank), row) for rank, row in enumerate(ranked, 1) if rank <= (top or rank) or row.label in (DEFAULT, TUNED)
@@ -108,8 +109,10 @@ def format_table(results: Results, top: int | None) -> str:
         "The best config's speed over the best peer's": peer_ratios(results),
     }
     for title, ratios in summaries.items():
-        if values := list(ratios.values()):
+        if values := [ratio for shape, ratio in ratios.items() if not results.is_noisy(shape)]:
             lines.append(f"{title}: geometric mean {statistics.geometric_mean(values):.2f}, worst {min(values):.2f}")
+    if noisy := sum(map(results.is_noisy, results.by_shape)):
+        lines.append(f"{noisy} of {len(results.by_shape)} shapes had noisy timings, which are in no mean.")
     if results.interrupted:
         lines.append("Interrupted: these are the results so far.")
     return "\n".join(lines).rstrip()

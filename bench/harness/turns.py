@@ -71,16 +71,35 @@ def _others_seconds() -> float:
     return float(times.user + times.system + getattr(times, "nice", 0)) - time.process_time()
 
 
+class Noise:
+    """Watches whether other processes take the cores that are being timed."""
+
+    def __init__(self) -> None:
+        self._start, self._others = time.perf_counter(), _others_seconds()
+        self.heard = False  # over the whole span from the start to the last `listen`
+
+    def listen(self) -> None:
+        spare = (psutil.cpu_count() or 1) - thread_count() + _BUSY_CORES
+        self.heard = _others_seconds() - self._others > spare * max(time.perf_counter() - self._start, _LONG_SECONDS)
+
+
 def take_turns(
-    rivals: Mapping[Key, Callable[[], object]], rounds: int, wait: Callable[[], object] = lambda: None
+    rivals: Mapping[Key, Callable[[], object]],
+    rounds: int,
+    wait: Callable[[], object] = lambda: None,
+    noise: Noise | None = None,
 ) -> Iterator[tuple[Key, float]]:
-    """Each turn's rival and its seconds a call. All have run before, and `wait` returns when the device is idle."""
-    start, others = time.perf_counter(), _others_seconds()
+    """Each turn's rival and its seconds a call. All have run before, and `wait` returns when the device is idle.
+
+    `noise` is up to date whenever a turn is given.
+    """
+    noise = noise or Noise()
     for number in range(rounds):
         for key in list(rivals)[:: -1 if number % 2 else 1]:
-            yield key, _turn(rivals[key], wait)
-    spare = (psutil.cpu_count() or 1) - thread_count() + _BUSY_CORES
-    if _others_seconds() - others > spare * max(time.perf_counter() - start, _LONG_SECONDS):
+            seconds = _turn(rivals[key], wait)
+            noise.listen()
+            yield key, seconds
+    if noise.heard:
         warnings.warn(
             "other processes are taking the cores, so these timings mean little. "
             "Peers whose threads spin suffer most, which flatters wavec.",

@@ -1,3 +1,4 @@
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -66,6 +67,27 @@ def test_the_peer_computes_the_same_product(dtype, name):
     a, b = trial.exact_operands(problem)
     assert found == name
     np.testing.assert_array_equal(peer().numpy(), (a @ b).astype(problem.out_dtype.numpy))
+
+
+def test_a_trial_and_its_peer_rotate_their_buffers(monkeypatch):
+    seen = []
+
+    def record(a, b, out, config=None):
+        seen.append({each.data_ptr() for each in (a, b, out)})
+        assert (a.stride(), b.stride()) == ((300, 1), (1, 300))
+
+    monkeypatch.setattr(trial, "matmul", record)
+    monkeypatch.setattr("torch.mm", record)
+    timed = trial.Trial(Problem(7, 5, 300, wv.f32, wv.f32), "nt", GemmConfig(), "cpu")
+    for run in [timed.launch] * 4 + [timed.torch_peer()[1]] * 2:
+        run()
+    assert [len(one | other) for one, other in itertools.pairwise(seen)] == [6] * 5
+
+
+def test_the_expected_product_saturates_as_matmul_does():
+    a = np.full((1, 16), 8.0)
+    assert trial.exact_product(Problem(1, 1, 16, wv.i8, wv.f8e4m3fn), a, -a.T) == -448
+    assert trial.exact_product(Problem(1, 1, 16, wv.f16, wv.f8e5m2), a, a.T) == 1024
 
 
 @pytest.mark.parametrize("spoiled", [None, 1, 2])

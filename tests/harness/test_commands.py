@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import re
 import sys
@@ -6,7 +7,8 @@ import sys
 import pytest
 
 from wavec.bench import cpu_suite, scaling
-from wavec.bench.harness import Shape, judges, read_shapes, space, subjects
+from wavec.bench.harness import Shape, judges, read_shapes, space, subjects, turns
+from wavec.cli import sweeping
 from wavec.kernels.streamk import GemmConfig, choose_cpu, launch, plan
 from wavec.kernels.streamk.config import Choice
 from wavec.kernels.streamk.tuning import read_tunings
@@ -102,6 +104,39 @@ def test_a_wrong_result_fails_the_command_and_is_never_stored(wavec, monkeypatch
     assert read_tunings(tunings) == {}
 
 
+@pytest.mark.filterwarnings("ignore:other processes")
+def test_a_noisy_winner_is_stored_only_on_request(wavec, monkeypatch, tunings):
+    line = f"tune --shape 40x48x80 {QUICK}"
+    assert wavec(line).exit_code == 0
+    quiet = tunings.read_text()
+    monkeypatch.setattr(turns, "_others_seconds", itertools.count(step=10**6).__next__)
+    done = wavec(line, "--shape", "41x48x80")
+    assert (done.exit_code, "Stored 0 winners" in done.stdout, "NOISY" in done.stdout) == (2, True, True)
+    assert "--keep-noisy" in done.stderr
+    assert tunings.read_text() == quiet
+    assert wavec(line, "--shape", "41x48x80", "--keep-noisy").exit_code == 0
+    assert sorted(case.m for case in read_tunings(tunings)) == [40, 41]
+
+
+@pytest.mark.filterwarnings("ignore:.*in.csv")
+def test_bench_runs_the_problem_that_a_file_states(wavec, tmp_path):
+    (path := tmp_path / "in.csv").write_text("rows,N,K,transA,transB,a_type,d_type,B\n48,40,80,T,N,f32_r,f32_r,3\n")
+    line = f"bench {QUICK} --dtype f16 --no-peers --workgroups 4 --column rows=m"
+    assert "--order column" in wavec(line, path).stderr
+    done = wavec(line, path, "--order", "column", "--csv", out := tmp_path / "out.csv")
+    assert (done.exit_code, "3x40x48x80 f32 nt" in done.stdout) == (0, True)
+    with pytest.warns(UserWarning, match="ignored: target"):
+        assert set(read_shapes(out)) == {Shape(40, 48, 80, dtype="f32", out_dtype="f32", batch=3)}
+
+
+def test_options_settle_dtypes_for_every_source_of_shapes(tmp_path):
+    (path := tmp_path / "in.csv").write_text("m,n,k,outdtype\n1,2,3,bf16\n")
+    for out_dtype, expected in ((None, ["bf16", "f32"]), ("fp16", ["f16", "f16"])):
+        shapes = sweeping.gather_shapes([str(path)], ["4x1x2x3"], None, "nt", "fp8", out_dtype, fp8="fnuz")
+        assert [(each.batch, each.dtype.name) for each in shapes] == [(1, "f8e4m3fnuz"), (4, "f8e4m3fnuz")]
+        assert [each.problem.out_dtype.name for each in shapes] == expected
+
+
 def test_ctrl_c_still_writes_what_was_measured(wavec, monkeypatch, tmp_path):
     def operands(shape, device, real=judges.Operands):
         if shape.m == 41:
@@ -135,6 +170,8 @@ def test_gemm_runs_what_tune_stored(wavec, tunings):
         ("bench --shape 0x4x4", "m is 0"),
         ("bench missing.csv", "No such file"),
         ("bench bad.csv", "bad.csv, line 2: k is 'x'"),
+        ("bench good.csv --column m", "--column is 'm'"),
+        ("bench good.csv --dtype fp8", "--fp8 ocp"),
         ("bench --suite none", "there is no suite 'none'"),
         ("bench --suite square --dtype f12", "dtype is 'f12'"),
         ("bench good.csv --target gfx1", "unknown target"),
@@ -165,6 +202,15 @@ def test_the_cpu_suite(tmp_path, monkeypatch, capsys):
         cpu_suite.main()
     printed = capsys.readouterr().out
     assert (printed.count("| 200x200x200 |"), printed.count("geometric mean"), "8x8x8" in printed) == (2, 2, False)
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(SystemExit, match="False"),
+        pytest.warns(match="other processes"),
+    ):
+        patch.setattr(turns, "_others_seconds", itertools.count(step=10**6).__next__)
+        cpu_suite.main()
+    printed = capsys.readouterr().out
+    assert (printed.count("(noisy)"), "geometric mean" in printed) == (2, False)
     monkeypatch.setattr(cpu_suite, "matmul", lambda a, b, out: out.zero_())
     with pytest.raises(SystemExit, match="True"):
         cpu_suite.main()

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import wavec as wv
@@ -27,6 +29,11 @@ SAVED = {
     "grouped": PLAIN.replace("4096", "4\u00a0096").replace("100000", "100'000"),
     "exponents": PLAIN.replace("4096", "4.096E+03").replace("100000", "1e+05").replace("512", "5.12E+02"),
     "total row": PLAIN + "Total,17,4103,100512,,\n",
+    "comments": "# " + PLAIN.replace("\nd", "\n# the small one\nd"),
+    "Markdown": "".join(
+        f"| {line.replace(',', ' | ')} |\n" for line in PLAIN.replace("\n", "\n-,-:\n", 1).splitlines()
+    ),
+    "fenced": f"```csv\n{PLAIN}```\n",
     "repeated header": PLAIN.replace("déjà", "name,m,n,k,layout,dtype\ndéjà"),
 }
 
@@ -37,6 +44,7 @@ def read(tmp_path, contents, **defaults):
     return read_shapes(path, **defaults)
 
 
+@pytest.mark.filterwarnings("ignore:.*these columns are ignored")
 @pytest.mark.parametrize("form", SAVED)
 def test_every_way_of_saving_gives_the_same_shapes(tmp_path, form):
     assert read(tmp_path, SAVED[form]) == EXPECTED
@@ -81,7 +89,8 @@ def test_a_name_cannot_steer_the_terminal():
         ('m,n,k,name\n1,2,3,"a\nb"\n4,5,x,c\n', "line 4: k is 'x'"),
         (PLAIN.encode("cp1252"), "line 3: the text is not UTF-8"),
         (PLAIN.encode("utf-16"), "line 1: the text is not UTF-8"),
-        pytest.param("m,n,k\n" + "1,2,3\n" * 200_000, "past the limit", id="huge"),
+        ("m,n,k\n#N/A,2,3\n", "line 2: m is '#N/A'"),
+        pytest.param('m,n,k,name\n1,2,3,"open\n' + "1,2,3,x\n" * 20_000, "line 2: .*a quote", id="long quote"),
     ],
 )
 def test_a_refusal_names_the_line_and_the_cause(tmp_path, contents, message):
@@ -89,6 +98,35 @@ def test_a_refusal_names_the_line_and_the_cause(tmp_path, contents, message):
         read(tmp_path, contents)
 
 
+def test_a_file_may_pass_a_megabyte_but_not_the_limit(tmp_path):
+    assert read(tmp_path, "m,n,k,name\n" + f"1,2,3,{'x' * 1000}\n" * 2000) == [Shape(1, 2, 3, name="x" * 1000)] * 2000
+    os.truncate(tmp_path / "shapes.csv", (64 << 20) + 1)
+    with pytest.raises(ValueError, match="past the limit of 64 MiB"):
+        read_shapes(tmp_path / "shapes.csv")
+
+
+@pytest.mark.parametrize(
+    ("contents", "kind"),
+    [
+        ("- { function: matmul, M: 16, N: 32, K: 64, transA: T }\n", "YAML"),
+        ("shapes:\n  - m: 16\n    n: 32\n    k: 64\n", "YAML"),
+        ("- [16, 32, 64]\n", "YAML"),
+        ("m: 16\nn: 32\nk: 64\n", "YAML"),
+        ('[\n {"m": 16, "n": 32, "k": 64}\n]', "JSON"),
+        ('{"m": 16, "n": 32, "k": 64}\n', "JSON"),
+        ("[[16, 32, 64]]", "JSON"),
+        ("[[shape]]\nm = 16\n", "TOML"),
+        ("<table><tr><td>m</td>", "XML or HTML"),
+        ("hipblaslt-bench -m 16 -n 32 -k 64 --transA T\n", "a list of commands"),
+        (b"PK\x03\x04\x14\x00\xff\xfe", "a spreadsheet"),
+    ],
+)
+def test_a_file_of_another_format_is_told_so(tmp_path, contents, kind):
+    with pytest.raises(ValueError, match=f"looks like {kind}.*must be CSV"):
+        read(tmp_path, contents)
+
+
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", shapes_file.SUITES)
 def test_a_suite_loads_and_credits_its_sources(name):
     assert {shape.dtype for shape in suite(name, dtype="bf16")} == {wv.bf16}

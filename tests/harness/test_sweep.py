@@ -21,6 +21,7 @@ from wavec.targets.cpu import host
 M, N, K, BM, BN, BK, SKIP = wv.symbols("M N K BM BN BK SKIP")
 SHAPE = Shape(40, 48, 80, dtype="f32")
 HALF = Shape(48, 48, 96, dtype=f16, out_dtype=f32)
+BATCH = Shape(40, 48, 80, dtype="f32", batch=3)
 TILE = (32, 32, 32)
 
 
@@ -123,7 +124,16 @@ def test_a_turn_leaves_out_the_slow_calls_after_a_pause(monkeypatch):
 def test_a_busy_machine_gets_a_warning(monkeypatch):
     monkeypatch.setattr(turns, "_others_seconds", itertools.count(step=10**6).__next__)
     with pytest.warns(UserWarning, match="other processes are taking the cores"):
-        sweep([SHAPE], ["right"], kernel=Pretender(), peers=False, rounds=1)
+        results = sweep([SHAPE], ["right"], kernel=Pretender(), peers=False, rounds=1)
+    assert results.is_noisy(SHAPE)
+
+
+@pytest.mark.filterwarnings("ignore:other processes")
+@pytest.mark.parametrize(("others", "noisy"), [([0, 0, 10**6], True), ([0, 10**6, 0], False)])
+def test_the_verdict_on_noise_is_for_all_of_a_shapes_turns(monkeypatch, others, noisy):
+    monkeypatch.setattr(turns, "_others_seconds", iter(others).__next__)
+    results = sweep([SHAPE], ["a", "b"], kernel=Pretender(), peers=False, rounds=1)
+    assert [row.noisy for row in results.rows] == [noisy, noisy]
 
 
 def test_ctrl_c_keeps_what_was_measured():
@@ -177,14 +187,48 @@ def test_the_peers_run_beside_the_configs_and_the_same_launch_is_timed_once():
     assert peers == {"torch": 2, "NumPy": 2, "IREE": 2}
 
 
-@pytest.mark.parametrize("shape", [SHAPE, Shape(9, 20, 33, dtype="f16", layout="tn")], ids=str)
+@pytest.mark.parametrize("shape", [SHAPE, Shape(9, 20, 33, dtype="f16", layout="tn"), BATCH], ids=str)
 def test_every_peer_computes_the_product(shape):
     operands = Operands(shape)
     expected = (operands.a.double() @ operands.b.double()).numpy()
     for name, make in {**library_peers(operands), **iree_peers(operands, host())}.items():
-        operands.out.fill_(torch.nan)
-        result = make(operands)()
-        np.testing.assert_allclose(result.to_host() if name == "IREE" else result, expected, atol=1e-2)
+        run = make(operands)
+        for _, _, out in operands.buffers:
+            out.fill_(torch.nan)
+            result = run()
+            np.testing.assert_allclose(result.to_host() if name == "IREE" else result, expected, atol=1e-2)
+            assert name == "IREE" or not out.isnan().any()
+
+
+def test_no_timed_call_has_a_buffer_of_the_call_before_it():
+    seen = []
+
+    def kernel(a, b, c, config):
+        seen.append({a.data_ptr(), b.data_ptr(), c.data_ptr()})
+        c.copy_(a @ b.T)
+
+    sweep([SHAPE], ["only"], kernel=kernel, peers=False, rounds=4)
+    assert [len(one | other) for one, other in itertools.pairwise(seen[2:])] == [6, 6, 6]
+
+
+def test_a_batch_is_timed_as_one_launch_with_every_product_checked():
+    def kernel(a, b, c, config):
+        assert (a.shape, b.shape, c.shape) == ((3, 40, 80), (3, 48, 80), (3, 40, 48))
+        c.copy_(a @ (b if config == "right" else b[0]).mT)
+
+    results = sweep([BATCH], ["right", "shares its b"], kernel=kernel, peers=False, rounds=1)
+    assert [row.status for row in results.rows] == ["ok", "wrong"]
+    assert (BATCH.flops, str(BATCH)) == (3 * SHAPE.flops, "3x40x48x80 f32 nt")
+    configs = [GemmConfig(TILE, 4, schedule) for schedule in ("streamk", "data-parallel")]
+    (best, _) = sweep([BATCH], configs, peers=False, rounds=1).ranked(BATCH)
+    assert best.seconds > 0
+
+
+def test_a_batch_is_estimated_as_a_batch():
+    one, many = (Shape(1024, 1024, 1024, out_dtype=f32, batch=batch) for batch in (1, 64))
+    results = sweep([one, many], [GemmConfig(TILE, 304, "streamk")], target="gfx942")
+    assert 30 < results.best(many).estimated_seconds / results.best(one).estimated_seconds < 80
+    assert reduced(many, TILE).batch == 2
 
 
 def test_a_shape_too_large_to_check_fails_at_once_and_the_sweep_goes_on():

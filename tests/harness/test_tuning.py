@@ -179,6 +179,16 @@ def test_matmul_takes_up_a_winner_at_once_and_reads_no_file_when_warm(monkeypatc
         assert launched() == WINNER.config
 
 
+def test_a_batch_has_a_winner_of_its_own(tunings):
+    shape = Shape(40, 48, 80, dtype="f32", batch=3)
+    tune([shape], [WINNER.config], rounds=1)
+    assert [case.batch for case in read_tunings(tunings)] == [3]
+    a, b = np.ones((3, 40, 80), np.float32), np.ones((3, 48, 80), np.float32).swapaxes(1, 2)
+    for given, tuned in (((a, b), True), ((a[0], b[0]), False)):
+        np.testing.assert_array_equal(matmul(*given), 80)
+        assert (list(launch._prepared.values())[-1].plan.tile == WINNER.config.tile) == tuned
+
+
 def test_ctrl_c_keeps_the_winners_of_finished_shapes(tunings):
     def progress(done, total, activity):
         if done > 1.6:

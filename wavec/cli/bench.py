@@ -54,6 +54,9 @@ def bench(
     dtype: sweeping.Dtype = "f16",
     out_dtype: sweeping.OutDtype = None,
     layout: sweeping.Layout = "nt",
+    order: sweeping.OrderOption = None,
+    fp8: sweeping.Fp8Option = None,
+    columns: sweeping.Columns = None,
     tiles: sweeping.Tiles = None,
     schedules: sweeping.Schedules = None,
     workgroups: sweeping.Workgroups = None,
@@ -73,7 +76,7 @@ def bench(
     estimate. Ctrl-C keeps what has been measured.
     """
     with explained():
-        shapes = sweeping.gather_shapes(files, sizes, suites, layout, dtype, out_dtype)
+        shapes = sweeping.gather_shapes(files, sizes, suites, layout, dtype, out_dtype, order, fp8, columns)
         space = sweeping.gather_space(tiles, schedules, workgroups, waves, pipelines, stages)
         _check_outputs(files or [], {"--csv": csv, "--json": json}, plots)
         with sweeping.progress_bar() as progress:
@@ -88,4 +91,4 @@ def bench(
             typer.echo(results.table(top or None))
         teeth = results if plots is None else _plot(results, target, rounds, plots)
     sweeping.conclude(results)
-    sweeping.conclude(teeth)
+    sweeping.conclude(teeth, all_must_run=False)  # its largest shapes may not fit in memory

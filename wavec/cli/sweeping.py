@@ -10,8 +10,11 @@ from typing import Annotated, Literal, cast
 import typer
 
 from wavec.bench.harness import Results, Shape, read_shapes, suite
+from wavec.bench.harness.columns import parse_roles
+from wavec.bench.harness.shape_rows import Order
 from wavec.bench.harness.shapes_file import SUITES
 from wavec.bench.harness.space import Space
+from wavec.bench.harness.spellings import Fp8, read_dtype
 from wavec.bench.harness.sweeps import MAX_ROUNDS, Progress
 from wavec.cli.messages import WRONG, fail, note
 from wavec.cli.options import parse_tile, parse_waves
@@ -19,17 +22,29 @@ from wavec.ir.schedule import PIPELINES, Pipeline
 from wavec.kernels.streamk.config import Schedule
 
 INTERRUPTED = 130
-_SIZES = re.compile(r"(\d+)x(\d+)x(\d+)", re.IGNORECASE)
+_SIZES = re.compile(r"(?:(\d+)x)?(\d+)x(\d+)x(\d+)", re.IGNORECASE)
 
 Files = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[SHAPES.csv]", help="With columns m, n, k and optionally name, layout and dtype."),
+    typer.Argument(metavar="[SHAPES.csv]", help="With columns m, n, k and perhaps a batch, transposes and dtypes."),
 ]
-Sizes = Annotated[list[str] | None, typer.Option("--shape", metavar="MxNxK ...", help="One shape or several.")]
+Sizes = Annotated[
+    list[str] | None, typer.Option("--shape", metavar="MxNxK ...", help="One shape or several. A batch is BxMxNxK.")
+]
 Suites = Annotated[list[str] | None, typer.Option("--suite", metavar="NAME", help=f"One of {', '.join(SUITES)}.")]
 Dtype = Annotated[str, typer.Option(metavar="NAME", help="Of A and B, where a shape names none.")]
-OutDtype = Annotated[str | None, typer.Option(metavar="NAME", help="Of the result. By default as for matmul.")]
+OutDtype = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of every result. By default as the file says, or as for matmul.")
+]
 Layout = Annotated[Literal["nn", "nt", "tn", "tt"], typer.Option(help="Of A and B, where a shape names none.")]
+OrderOption = Annotated[Order | None, typer.Option(help="Whether a file's matrices are row-major or column-major.")]
+Fp8Option = Annotated[Fp8 | None, typer.Option("--fp8", help="Which fp8 a name such as f8_r means.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column", metavar="HEADING=ROLE", help="What a column holds, such as m, batch or ignore. Repeatable."
+    ),
+]
 Tiles = Annotated[list[str] | None, typer.Option("--tile", metavar="MxNxK", help="A tile to try. Repeatable.")]
 Schedules = Annotated[
     list[str] | None, typer.Option("--schedule", metavar="NAME", help="streamk, hybrid or data-parallel. Repeatable.")
@@ -50,23 +65,33 @@ def gather_shapes(
     layout: str,
     dtype: str,
     out_dtype: str | None,
+    order: Order | None = None,
+    fp8: Fp8 | None = None,
+    columns: list[str] | None = None,
 ) -> list[Shape]:
+    kind, roles = read_dtype("dtype", dtype, fp8), parse_roles(columns or [])
     # `--shape A B` leaves B among the files.
     more = [text for text in files or [] if sizes and _SIZES.fullmatch(text)]
     shapes = [
-        shape for path in files or [] if path not in more for shape in read_shapes(path, layout=layout, dtype=dtype)
+        shape
+        for path in files or []
+        if path not in more
+        for shape in read_shapes(path, layout=layout, dtype=kind, order=order, fp8=fp8, columns=roles)
     ]
     for text in [*(sizes or []), *more]:
         if not (found := _SIZES.fullmatch(text)):
             raise ValueError(f"--shape is {text!r}, but takes a value such as 512x1024x4096")
-        m, n, k = map(int, found.groups())
-        shapes.append(Shape(m, n, k, layout=layout, dtype=dtype))
-    shapes += [shape for name in suites or [] for shape in suite(name, dtype=dtype)]
+        batch, m, n, k = map(int, found.groups("1"))
+        shapes.append(Shape(m, n, k, layout=layout, dtype=kind, batch=batch))
+    shapes += [shape for name in suites or [] for shape in suite(name, dtype=kind)]
     if not shapes:
         raise ValueError(
             f"there are no shapes. Give a CSV file, --shape MxNxK, or --suite with one of {', '.join(SUITES)}"
         )
-    return [dataclasses.replace(shape, out_dtype=out_dtype) for shape in shapes]
+    if out_dtype is None:
+        return shapes
+    result = read_dtype("out_dtype", out_dtype, fp8)
+    return [dataclasses.replace(shape, out_dtype=result) for shape in shapes]
 
 
 def gather_space(
@@ -116,11 +141,11 @@ def progress_bar(quiet: bool = False) -> Iterator[Progress]:
     yield show
 
 
-def conclude(results: Results) -> None:
+def conclude(results: Results, all_must_run: bool = True) -> None:
     """Exits with a status that says whether all went well."""
     if results.interrupted:
         raise typer.Exit(INTERRUPTED)
     if wrong := sum(row.status == "wrong" for row in results.rows):
         fail(f"{wrong} of the results are wrong", WRONG)
-    if unserved := [shape for shape in results.by_shape if results.best(shape) is None]:
+    if all_must_run and (unserved := [shape for shape in results.by_shape if results.best(shape) is None]):
         fail(f"no config ran on {', '.join(map(str, unserved))}")

@@ -1,10 +1,12 @@
 """`wavec tune`: measures the GEMM's configs, and stores each shape's winner for later calls."""
 
+from typing import Annotated
+
 import typer
 
 from wavec.bench import harness
 from wavec.cli import sweeping
-from wavec.cli.messages import explained
+from wavec.cli.messages import explained, fail
 from wavec.cli.options import Target
 from wavec.kernels.streamk.tuning import tuning_file
 
@@ -17,6 +19,9 @@ def tune(
     dtype: sweeping.Dtype = "f16",
     out_dtype: sweeping.OutDtype = None,
     layout: sweeping.Layout = "nt",
+    order: sweeping.OrderOption = None,
+    fp8: sweeping.Fp8Option = None,
+    columns: sweeping.Columns = None,
     tiles: sweeping.Tiles = None,
     schedules: sweeping.Schedules = None,
     workgroups: sweeping.Workgroups = None,
@@ -24,16 +29,28 @@ def tune(
     pipelines: sweeping.Pipelines = None,
     stages: sweeping.Stages = None,
     rounds: sweeping.Rounds = 5,
+    keep_noisy: Annotated[
+        bool, typer.Option("--keep-noisy", help="Store a winner even if other processes took the cores.")
+    ] = False,
 ) -> None:
     """Time the configs on each shape, and store the winner for later calls that give no config.
 
     WAVEC_TUNING_FILE says where. Each winner is stored as soon as its shape is finished.
     """
     with explained():
-        shapes = sweeping.gather_shapes(files, sizes, suites, layout, dtype, out_dtype)
+        shapes = sweeping.gather_shapes(files, sizes, suites, layout, dtype, out_dtype, order, fp8, columns)
         space = sweeping.gather_space(tiles, schedules, workgroups, waves, pipelines, stages)
         with sweeping.progress_bar() as progress:
-            results = harness.tune(shapes, space, target=target, rounds=rounds, progress=progress)
-        stored = sum(results.best(shape) is not None for shape in results.by_shape)
+            results = harness.tune(
+                shapes, space, target=target, rounds=rounds, progress=progress, keep_noisy=keep_noisy
+            )
+        won = [shape for shape in results.by_shape if results.best(shape)]
+        noisy = [] if keep_noisy else list(filter(results.is_noisy, won))
+        stored = len(won) - len(noisy)
         typer.echo(f"{results.table(top=1)}\nStored {stored} winner{'s' * (stored != 1)} in {tuning_file()}")
     sweeping.conclude(results)
+    if noisy:
+        fail(
+            f"nothing was stored for {', '.join(map(str, noisy))}, since the timings were noisy. "
+            "Tune again on a quiet machine, or pass --keep-noisy"
+        )
