@@ -18,6 +18,7 @@ from wavec.passes.hand_off import store_in_lane_order, write_through
 from wavec.passes.matrix import wave_splits
 from wavec.passes.nest import nest
 from wavec.passes.options import GpuOptions, wave_count
+from wavec.passes.schedule.batch_loads import batch_loads
 from wavec.passes.schedule.peel import peel
 from wavec.passes.schedule.pipeline import Workgroup, pipeline_loops
 from wavec.passes.simplify import remove_dead_code
@@ -92,6 +93,7 @@ def lower_for_gpu(kernel: Kernel, gpu: Gpu, options: GpuOptions) -> tuple[Kernel
         result, schedules = pipeline_loops(result, Workgroup(gpu, threads, options, pipeline, copies))
         check(result, Form.PLACED)
         result = check(remove_dead_code(result), Form.PLACED)
+        result = check(batch_loads(result), Form.PLACED)
         result = check(store_in_lane_order(result, threads), Form.PLACED)
         result = check(peel(result), Form.PLACED)
         result = check(allocate(result, gpu), Form.ALLOCATED)
