@@ -1,6 +1,7 @@
 """Splits an mma loop in two: the iterations whose tiles are whole along the loop, unmasked, and then the rest.
 
-The first loop is also unrolled, if its stages rotate through registers.
+The first loop is also unrolled, if its stages rotate through registers. It is skipped for a tile at the end of an
+unaligned row, where the edge may cut through a lane's load, so that it has no branch for that case.
 """
 
 from collections.abc import Iterable, Mapping
@@ -49,6 +50,7 @@ class _Peeler:
         self.loop, self.defined, self.sizes = loop, defined, sizes
         self.inner = set(defined_in([loop]))
         self.limits: dict[_Limit, None] = {}
+        self.ragged: dict[tuple[Value, Value, int], None] = {}  # a tile's number, the extent and the tile's size
 
     def shift(self, value: Value) -> int | None:
         """How far ahead of the loop's count a value is, if by a constant."""
@@ -75,10 +77,15 @@ class _Peeler:
             return access
         indices, disabled = [], self.disabled_turns(self.defined[access.enabled] if access.enabled else None)
         for index, extent in zip(access.indices, describe.extents, strict=True):
+            size = self.sizes[index.dim] * (1 if index.half is None else 2) if index.dim else 1
+            ragged = index.dim and index.dim == access.contiguous and not (access.memory.facts.aligned or index.inside)
             if (shift := self.shift(index.value)) is not None:
-                size = self.sizes[index.dim] * (1 if index.half is None else 2) if index.dim else 1
                 self.limits[_Limit(extent, size, shift, disabled)] = None
-            indices.append(replace(index, inside=index.inside or shift is not None))
+                index = replace(index, inside=True)
+            elif ragged and index.value not in self.inner:
+                self.ragged[index.value, extent, size] = None
+                index = replace(index, inside=True)
+            indices.append(index)
         return replace(access, indices=tuple(indices))
 
     def end(self, build: Builder) -> Value:
@@ -103,10 +110,13 @@ class _Peeler:
         loop, unroll, build = self.loop, self.loop.unroll or 1, Builder(lambda: self.loop.location)
         stop = build.cast(build.compute("min", loop.stop, 2**31 - 1), i32)
         body = rewrite(loop.body, lambda op: self.lean(op, stop))
-        if not self.limits and unroll == 1:
+        if not self.limits and not self.ragged and unroll == 1:
             return [loop]
         end = build.compute("min", self.end(build), _MOST_TURNS)
         runs = build.compute("and", build.compute("le", 0, loop.start), build.compute("lt", loop.start, end))
+        for number, extent, size in self.ragged:
+            whole = build.compute("lt", number, build.compute("floordiv", extent, size))
+            runs = build.compute("and", runs, build.compute("and", build.compute("le", 0, number), whole))
         trips = build.compute(
             "floordiv", build.compute("select", runs, build.compute("sub", end, loop.start), 0), unroll
         )
