@@ -18,7 +18,7 @@ from wavec import simulator
         ("write-through", r"s_barrier", "s_nop 0", "lds-race|global-race"),
         ("write-through", r"(buffer_store.*) sc0 sc1", r"\1", "global-race"),
         ("write-through", r"(buffer_load.*) sc0 sc1", r"\1", "global-race"),
-        ("write-through", r"s_waitcnt vmcnt\(0\) (lgkmcnt\(0\)\n\ts_barrier)", r"s_waitcnt \1", "global-race"),
+        ("write-through", r"vmcnt\(0\).*(?=\n\ts_barrier)", "lgkmcnt(0)", "global-race"),
         ("fenced", r"buffer_wbl2 sc1", "s_nop 0", "global-race"),
         ("fenced", r"buffer_inv sc1", "s_nop 0", "global-race"),
         ("fenced", r"buffer_wbl2 sc1", "buffer_wbl2 sc0", "global-race"),
