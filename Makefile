@@ -5,15 +5,15 @@ INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 .PHONY: run test lint format install
 
 run: .venv/ready-to-run
-	@echo '== The stream-K GEMM on this CPU, checked and timed beside torch'
-	$(BIN)/wavec gemm 2048 2048 2048 --dtype f16 --schedule streamk --compare
+	@echo '== The stream-K GEMM, checked and timed beside torch: on an AMD GPU if there is one, or else on this CPU'
+	$(BIN)/wavec gemm 2048 2048 2048 --target auto --dtype f16 --schedule streamk --compare
 	@echo
 	@echo '== What the same kernel compiles to for gfx942 (MI300X)'
-	$(BIN)/wavec gemm 2048 2048 2048 --target gfx942 --tile 128x256x64 --workgroups 304 --schedule streamk --emit layout
-	$(BIN)/wavec gemm 2048 2048 2048 --target gfx942 --tile 128x256x64 --workgroups 304 --schedule streamk --emit report
+	$(BIN)/wavec gemm 2048 2048 2048 --target gfx942 --tile 256x256x64 --workgroups 304 --schedule streamk --emit layout
+	$(BIN)/wavec gemm 2048 2048 2048 --target gfx942 --tile 256x256x64 --workgroups 304 --schedule streamk --emit report
 	@echo
-	@echo '== That assembly, run on a smaller problem'
-	$(BIN)/wavec gemm 304 304 304 --target gfx942 --tile 128x256x64 --workgroups 7 --schedule streamk
+	@echo '== That ping-pong kernel on a smaller problem, in the simulator unless there is an MI300'
+	$(BIN)/wavec gemm 512 256 1024 --target gfx942 --tile 256x256x64 --workgroups 3 --schedule streamk
 
 test: .venv/ready-to-develop
 	$(BIN)/python -m pytest -n 2
