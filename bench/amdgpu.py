@@ -1,4 +1,7 @@
-"""Compares wavec's AMDGPU code and compile time with Triton's and IREE's. It needs Triton, and no GPU."""
+"""Compares wavec's AMDGPU code and compile time with Triton's and IREE's. It needs Triton, and no GPU.
+
+A last table sets the estimates for wavec's GEMM beside times that AMD measured.
+"""
 
 import argparse
 import importlib.util
@@ -10,7 +13,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import wavec as wv
+from wavec.bench import estimates
 from wavec.bench.compile_time import compile_times
+from wavec.bench.harness import read_shapes, suite
+from wavec.bench.harness.fit import read_measurements
 from wavec.bench.k_loop import k_loop
 from wavec.bench.rivals import Case, Run, run_iree, run_triton, run_wavec
 from wavec.bench.tables import WRONG, print_machine, print_table
@@ -27,6 +33,7 @@ _FIGURES = (
     *("bank conflicts", "overhead", "cover", "Options"),
 )
 _COMPILE_ROUNDS = 3
+_SUITES = ("square", "prefill", "decode", "deepbench", "unet")
 
 
 def figures(run: Run) -> list[str]:
@@ -56,8 +63,8 @@ def _peers() -> Iterator[list[object]]:
 
 
 def _variants() -> Iterator[list[object]]:
-    cases = [Case("gfx90a", (128, 256, 64), 8), Case("gfx942", (16, 128, 64), 4)]
-    for base, fp8 in ((_CASES[1], wv.f8e4m3fnuz), (_CASES[3], wv.f8e4m3fn)):
+    cases = [Case("gfx90a", (128, 256, 64), 8), Case("gfx942", (16, 64, 256), 4), Case("gfx950", (16, 64, 256), 4)]
+    for base, fp8 in ((_CASES[2], wv.f8e4m3fnuz), (_CASES[3], wv.f8e4m3fn)):
         cases += [replace(base, layout=layout) for layout in ("nn", "tn", "tt")]
         for dtype in (wv.bf16, wv.f32, wv.f64, wv.i8, fp8):
             rows, columns = (128, 128) if dtype is wv.f64 else base.tile[:2]  # its accumulators take twice the room
@@ -88,14 +95,27 @@ _TABLES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=_TABLES, help="print one table")
-    only = parser.parse_args().only
-    if importlib.util.find_spec("triton") is None:
+    parser.add_argument("--only", choices=[*_TABLES, "estimates"], help="print one table")
+    parser.add_argument(
+        "--shapes", metavar="SHAPES.csv", help="to estimate, each as one bf16 product, in place of the suites"
+    )
+    parser.add_argument("--times", metavar="TIMES.csv", help="AMD's, with the columns m, n, k and microseconds")
+    arguments = parser.parse_args()
+    try:
+        suites = [replace(shape, name=name) for name in _SUITES for shape in suite(name)]
+        shapes = read_shapes(arguments.shapes) if arguments.shapes else suites
+        measurements = read_measurements(arguments.times) if arguments.times else []
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    tables = {**_TABLES, "estimates": (estimates.HEADER, lambda: estimates.rows(shapes, measurements))}
+    wanted = [name for name in tables if arguments.only in (None, name)]
+    with_triton = not {"peers", "compile"}.isdisjoint(wanted)
+    if with_triton and importlib.util.find_spec("triton") is None:
         sys.exit("This benchmark needs Triton: pip install triton")
     os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # its default, about which it warns unless it is set
     warnings.simplefilter("ignore", wv.PerformanceWarning)  # the tables show spills
-    print_machine("iree-base-compiler", "triton")
-    right = [print_table(header, rows()) for name, (header, rows) in _TABLES.items() if only in (None, name)]
+    print_machine("iree-base-compiler", *["triton"] * with_triton)
+    right = [print_table(header, rows()) for header, rows in map(tables.__getitem__, wanted)]
     sys.exit(not all(right))
 
 

@@ -10,17 +10,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wavec.dtypes import bf16
+from wavec.dtypes import DType, bf16
+from wavec.expressions import MAX_SYMBOL
 from wavec.kernels.streamk.choose_gpu import gpu_options, rank
+from wavec.kernels.streamk.config import GemmConfig, Tile
 from wavec.kernels.streamk.cost import FITTED, Constants
+from wavec.kernels.streamk.loops import Loop, expected_loop
 from wavec.kernels.streamk.problem import Problem
 from wavec.kernels.streamk.storage import packed_form
 from wavec.targets.amdgpu import GPUS
 from wavec.targets.model import Gpu
 
-START = Constants(launch=4e-6, latency=0.5e-6, matrix_share=0.7, memory_share=0.7, unit_bytes=48)
+START = Constants(launch=4e-6, matrix_share=0.8, memory_share=0.7, unit_bytes=32)
 # A fit may not give the hardware more than it has.
-_MOST = Constants(launch=np.inf, latency=np.inf, matrix_share=1, memory_share=1, unit_bytes=64)
+_MOST = Constants(launch=np.inf, matrix_share=1, memory_share=1, unit_bytes=64)
 _STEPS, _NUDGE, _STRIDE = 10, 0.02, 0.5
 _SMALL_ERROR = 0.05  # below this, a row's weight stops growing
 
@@ -35,14 +38,22 @@ def held_out(measurement: Measurement) -> bool:
     return zlib.crc32(f"{measurement.problem.n}x{measurement.problem.k}".encode()) % 4 == 0
 
 
+def peer_seconds(problem: Problem, gpu: Gpu, constants: Constants = FITTED) -> float:
+    """The model's time for AMD's best kernel, whose loop is taken to be equally busy with any tile."""
+
+    def loop_of(tile: Tile, dtype: DType, gpu: Gpu) -> Loop:
+        return expected_loop(tile, dtype, gpu)._replace(matrix_busy=constants.matrix_share)
+
+    form = packed_form(problem, "nt")
+    return min(gpu_options(problem, gpu, gpu.compute_units, GemmConfig(), form, constants, loop_of), key=rank)[
+        1
+    ].seconds
+
+
 def log_ratios(measurements: Sequence[Measurement], gpu: Gpu, constants: Constants) -> NDArray[np.float64]:
-    """Of the model's time for its pick to the measured time."""
+    """Of the peer's line to the measured time."""
 
-    def modelled(problem: Problem) -> float:
-        options = gpu_options(problem, gpu, gpu.compute_units, form=packed_form(problem, "nt"), constants=constants)
-        return min(options, key=rank)[1].seconds
-
-    return np.log([modelled(problem) / seconds for problem, seconds in measurements])
+    return np.log([peer_seconds(problem, gpu, constants) / seconds for problem, seconds in measurements])
 
 
 def fit(measurements: Sequence[Measurement], gpu: Gpu) -> Constants:
@@ -64,12 +75,15 @@ def fit(measurements: Sequence[Measurement], gpu: Gpu) -> Constants:
 
 def read_measurements(path: str) -> list[Measurement]:
     with open(path, encoding="utf-8-sig", newline="") as file:
-        return [
-            Measurement(
-                Problem(int(row["m"]), int(row["n"]), int(row["k"]), bf16, bf16), float(row["microseconds"]) / 1e6
-            )
-            for row in csv.DictReader(file)
-        ]
+        try:
+            rows = [(*(int(row[side]) for side in "mnk"), float(row["microseconds"])) for row in csv.DictReader(file)]
+        except (KeyError, TypeError, ValueError, csv.Error) as error:
+            raise ValueError(
+                f"{path} must be a CSV file with the columns m, n, k and microseconds: {error!r}"
+            ) from None
+    if bad := [row for row in rows if not all(0 < value <= MAX_SYMBOL for value in row)]:
+        raise ValueError(f"{path} has the row {bad[0]}, but sizes and times are above 0 and at most {MAX_SYMBOL}")
+    return [Measurement(Problem(int(m), int(n), int(k), bf16, bf16), time / 1e6) for m, n, k, time in rows]
 
 
 def main() -> None:
@@ -80,8 +94,8 @@ def main() -> None:
     arguments = parser.parse_args()
     try:
         measurements = read_measurements(arguments.file)
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        parser.error(f"{arguments.file} must be a CSV file with the columns m, n, k and microseconds: {error!r}")
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
     parts = {
         name: [each for each in measurements if held_out(each) == (name == "held out")]
         for name in ("fitted", "held out")

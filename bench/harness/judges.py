@@ -16,7 +16,8 @@ from wavec.bench.harness.subjects import Subject
 from wavec.bench.harness.turns import Noise, take_turns
 from wavec.errors import KernelError
 from wavec.kernels.streamk.config import Tile
-from wavec.kernels.streamk.cost import gemm_cost, reported_loop
+from wavec.kernels.streamk.cost import gemm_cost
+from wavec.kernels.streamk.loops import reported_loop
 from wavec.layout.facts import ALIGNMENT
 from wavec.runtime.report import PerformanceWarning
 from wavec.runtime.simulated import simulate
@@ -146,14 +147,7 @@ class Estimator:
         entry, small = replace(entry, choice=choice, report=report), reduced(entry.shape, choice.tile)
         if mistake := self._mistake(small, self.subject.for_simulator(entry.config)):
             return replace(entry, status="wrong", reason=f"simulated at {small.sizes}: {mistake}")
-        cost = gemm_cost(
-            problem,
-            gpu,
-            gpu.compute_units,
-            choice,
-            reported_loop(report, choice.tile, problem.dtype, gpu),
-            entry.shape.batch,
-        )
+        cost = gemm_cost(problem, gpu, gpu.compute_units, choice, reported_loop(report), entry.shape.batch)
         return replace(entry, estimated_seconds=cost.seconds, reason=" ".join(report.warnings))
 
     def _mistake(self, shape: Shape, config: Any) -> str | None:

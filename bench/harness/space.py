@@ -86,7 +86,9 @@ class Space:
             found[TUNED] = tuning.config
         on_gpu = isinstance(target, Gpu)
         tiles = self.tiles or sorted(
-            gpu_tiles(problem, form) if on_gpu else {*choose_cpu.cpu_tiles(problem, form), *_MORE_CPU_TILES}
+            gpu_tiles(problem, target, form)
+            if isinstance(target, Gpu)
+            else {*choose_cpu.cpu_tiles(problem, form), *_MORE_CPU_TILES}
         )
         choices = tiles, self.schedules or SCHEDULES, [*self.waves] or (None,), self._pipelinings()
         for tile, schedule, waves, base in itertools.product(*choices):

@@ -2,7 +2,7 @@
 
 from wavec.errors import ConfigError
 from wavec.kernels.streamk.choose_cpu import choose_for_cpu
-from wavec.kernels.streamk.choose_gpu import choose_for_gpu, gpu_tiles
+from wavec.kernels.streamk.choose_gpu import choose_for_gpu
 from wavec.kernels.streamk.config import Choice, GemmConfig
 from wavec.kernels.streamk.problem import Form, Problem
 from wavec.kernels.streamk.tuning import case_of, find_tuning, warn_unusable
@@ -33,8 +33,7 @@ def with_tuning(problem: Problem, target: Target, units: int, config: GemmConfig
     if cause := _refusal(problem, target, units, tuning.config, form):
         warn_unusable(case, cause)
         return config
-    crowded = isinstance(target, Gpu) and form.epilogue.function and tuning.config.tile not in gpu_tiles(problem, form)
-    return config if crowded else tuning.config
+    return tuning.config
 
 
 def choose(problem: Problem, target: Target, units: int, config: GemmConfig, form: Form) -> Choice:

@@ -1,31 +1,48 @@
 """The config that the cost model likes best on a GPU. Tiles come from a small set, so that few kernels are compiled."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from wavec.dtypes import accumulator_of
+from wavec.dtypes import DType, accumulator_of
 from wavec.kernels.streamk.config import SCHEDULES, Choice, GemmConfig, Schedule, Tile
-from wavec.kernels.streamk.cost import FITTED, Constants, Cost, expected_loop, gemm_cost
+from wavec.kernels.streamk.cost import FITTED, Constants, Cost, gemm_cost
+from wavec.kernels.streamk.loops import Loop, expected_loop
 from wavec.kernels.streamk.problem import Form, Problem, count_tiles
-from wavec.kernels.streamk.products import Batch, DepthGroups
+from wavec.kernels.streamk.products import DepthGroups, RowGroups
 from wavec.targets.model import Gpu
 
-# Rows, columns and bytes of K. The small ones go deeper, to keep enough loads in flight.
-_TILES = ((64, 64, 256), (16, 64, 256), (64, 16, 256), (128, 128, 128), (128, 256, 128), (256, 256, 128))
-_SMALL_ELEMENTS = 1 << 18  # up to which the first tile serves every shape, since another would gain next to nothing
+# Rows, columns and bytes of K, from the smallest up. With 512 bytes, each of four waves has whole cache lines of K.
+_SKINNY_TILES = ((16, 32, 512), (16, 64, 512), (64, 16, 512), (32, 64, 512), (64, 32, 512), (64, 64, 512))
+_TILES = (*_SKINNY_TILES, (64, 128, 128), (128, 128, 128), (128, 256, 128), (256, 256, 128))
+_SKINNY = 64  # rows or columns
+_MOST_TILES = 4096  # past which a larger tile fills the GPU just as well
+# One tile serves every shape with no matrix above this size, since another would gain next to nothing.
+_SMALL_TILE, _SMALL_ELEMENTS = (64, 64, 256), 1 << 18
 _SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
 _OPEN, _PLAIN = GemmConfig(), Form()
 
 
-def gpu_tiles(problem: Problem, form: Form = _PLAIN) -> list[Tile]:
-    """Those that do not spill. An accumulator in half of the registers leaves none for turning or masking operands."""
-    plain = form.layout == "nt" and form.aligned and form.products == Batch() and form.epilogue.function is None
-    piecemeal = "?" in form.layout or (problem.dtype.bytes == 1 and not form.aligned)  # each element takes a register
-    room = (256 if plain else 64 if piecemeal else 128) << 10
-    return [
-        (rows, columns, depth // problem.dtype.bytes)
-        for rows, columns, depth in _TILES
-        if rows * columns * accumulator_of(problem.dtype).bytes <= room
-    ]
+def _in_elements(tile: Tile, dtype: DType) -> Tile:
+    return tile[0], tile[1], tile[2] // dtype.bytes
+
+
+def _is_free_of_spills(tile: Tile, dtype: DType, gpu: Gpu, form: Form) -> bool:
+    """Operands that are turned in registers, or masked an element at a time, leave less room for the result."""
+    piecemeal = "?" in form.layout or (dtype.bytes == 1 and not form.aligned)
+    ragged = not form.aligned or isinstance(form.products, RowGroups)  # a group may begin anywhere in a row of A
+    crowded = form.layout != "nt" if dtype.bytes == 1 else form.layout == "tn" and ragged
+    lean = not crowded or dtype.bytes in gpu.transposing_reads
+    room = (64 if piecemeal else 256 if lean else 128) << 10
+    return tile[0] * tile[1] * accumulator_of(dtype).bytes <= room
+
+
+def gpu_tiles(problem: Problem, gpu: Gpu, form: Form = _PLAIN) -> list[Tile]:
+    """Those worth trying. A skinny side gets the least tile that spans it, so that the other operand is read once."""
+    tiles = [_in_elements(tile, problem.dtype) for tile in _TILES if _is_free_of_spills(tile, problem.dtype, gpu, form)]
+    axis = int(problem.n < problem.m)
+    if (short := min(problem.m, problem.n)) <= _SKINNY:
+        side = min(tile[axis] for tile in tiles if tile[axis] >= short)
+        tiles = [tile for tile in tiles if tile[axis] == side]
+    return [tile for tile in tiles[:-1] if count_tiles(problem, tile, form.copies)[0] <= _MOST_TILES] + tiles[-1:]
 
 
 def _counts(schedule: Schedule, tiles: int, steps: int, units: int, occupancy: int) -> set[int]:
@@ -45,6 +62,7 @@ def gpu_options(
     config: GemmConfig = _OPEN,
     form: Form = _PLAIN,
     constants: Constants = FITTED,
+    loop_of: Callable[[Tile, DType, Gpu], Loop] = expected_loop,
 ) -> Iterator[tuple[Choice, Cost]]:
     """The ways to fill in what `config` leaves open."""
     schedules = (config.schedule,) if config.schedule else SCHEDULES
@@ -53,8 +71,9 @@ def gpu_options(
         schedules = ("data-parallel" if isinstance(form.products, DepthGroups) else "hybrid",)
     m, n, k = problem[:3]
     small = form.copies * max(m * k, n * k, m * n) <= _SMALL_ELEMENTS
-    for tile in [config.tile] if config.tile else gpu_tiles(problem, form)[: 1 if small else None]:
-        (tiles, steps), loop = count_tiles(problem, tile, form.copies), expected_loop(tile, problem.dtype, gpu)
+    only = config.tile or (_in_elements(_SMALL_TILE, problem.dtype) if small else None)
+    for tile in [only] if only else gpu_tiles(problem, gpu, form):
+        (tiles, steps), loop = count_tiles(problem, tile, form.copies), loop_of(tile, problem.dtype, gpu)
         for schedule in schedules:
             counts = _counts(schedule, max(tiles, 1), steps, units, loop.occupancy)
             for workgroups in [config.workgroups] if config.workgroups else sorted(counts):

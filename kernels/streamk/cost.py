@@ -4,26 +4,32 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wavec.dtypes import DType, accumulator_of
-from wavec.kernels.streamk.config import Choice, Tile
+from wavec.dtypes import accumulator_of
+from wavec.kernels.streamk.config import Choice
+from wavec.kernels.streamk.loops import Loop
 from wavec.kernels.streamk.problem import Problem, count_tiles
-from wavec.runtime.report import Report
-from wavec.targets.model import MMA_SIDE, Gpu
+from wavec.passes.schedule.batch_loads import turns_in_a_batch
+from wavec.targets.model import Gpu
 
 
 class _Peaks(NamedTuple):
-    """From AMD's specifications of the MI210, the MI300X and the MI355X."""
+    """From AMD's specifications of the MI210, the MI300X and the MI355X, except for the clock under load."""
 
     clock: float  # cycles a second
+    loaded_clock: float  # with the matrix cores always busy. AMD timed gfx942 and gfx950; gfx90a has gfx950's ratio
     memory: float  # bytes a second
     cache: float  # bytes a second into the L2s, from the Infinity Cache where there is one
     multiplies: dict[int, int]  # a cycle on one SIMD, by the bytes of an element
 
+    def clock_at(self, busy: float) -> float:
+        """The power limit holds the clock down. A parabola meets AMD's gfx950 timings at 57% and at 98% busy."""
+        return self.loaded_clock + (self.clock - self.loaded_clock) * (1 - busy) ** 2
+
 
 _PEAKS = {
-    "gfx90a": _Peaks(1.7e9, 1.6e12, 1.6e12, {1: 128, 2: 128, 4: 32, 8: 32}),
-    "gfx942": _Peaks(2.1e9, 5.3e12, 17e12, {1: 512, 2: 256, 4: 32, 8: 32}),
-    "gfx950": _Peaks(2.4e9, 8.0e12, 17e12, {1: 1024, 2: 512, 4: 32, 8: 16}),
+    "gfx90a": _Peaks(1.7e9, 1.10e9, 1.6e12, 1.6e12, {1: 128, 2: 128, 4: 32, 8: 32}),
+    "gfx942": _Peaks(2.1e9, 1.24e9, 5.3e12, 17e12, {1: 512, 2: 256, 4: 32, 8: 32}),
+    "gfx950": _Peaks(2.4e9, 1.55e9, 8.0e12, 17e12, {1: 1024, 2: 512, 4: 32, 8: 16}),
 }
 
 
@@ -32,60 +38,22 @@ class Constants:
     """What the specifications leave open. `python -m wavec.bench.harness.fit` finds these for gfx950."""
 
     launch: float  # seconds
-    latency: float  # seconds that a K step waits for memory, when nothing else hides it
-    matrix_share: float  # of the peak rate of MFMAs
+    matrix_share: float  # of the peak rate of MFMAs, in AMD's loops. Ours have the timing model's
     memory_share: float  # of the peak bandwidths
     unit_bytes: float  # that one compute unit moves in a cycle
 
 
-FITTED = Constants(launch=1.15e-06, latency=2.86e-07, matrix_share=0.759, memory_share=0.746, unit_bytes=21.1)
+FITTED = Constants(launch=2.39e-06, matrix_share=0.943, memory_share=0.721, unit_bytes=20.4)
 # Seconds for one trip past the L2s. Assumed and not fitted: the measured kernels add up their parts in other ways.
 _HAND_OFF = 0.4e-6
-_ISSUE_CYCLES = 2  # that an instruction other than an MFMA keeps its SIMD from multiplying
-_WAVE_BYTES = 1024  # of one wave's widest access
-_CONTROL = 24  # waits, barriers and scalar instructions of a wave in one K step
-
-
-class Loop(NamedTuple):
-    """What matters of a compiled kernel."""
-
-    waves: int
-    occupancy: int  # workgroups that a compute unit holds at once
-    overhead: float  # instructions other than MFMAs in one K step, over all waves
-    spill_bytes: float = 0  # moved in one K step
+_LATENCY = 750  # cycles of a load, as in the timing model
+_SHARPNESS = 8  # two activities of equal length take 9% longer side by side
 
 
 class Cost(NamedTuple):
     seconds: float
     k_loop: float  # seconds of the busiest compute unit
     fix_up: float  # seconds to add up a split tile
-
-
-def _step_bytes(tile: Tile, dtype: DType) -> int:
-    return (tile[0] + tile[1]) * tile[2] * dtype.bytes
-
-
-def expected_loop(tile: Tile, dtype: DType, gpu: Gpu) -> Loop:
-    """What the compiler usually makes of a tile, for when nothing may be compiled."""
-    staged, accumulated = _step_bytes(tile, dtype), tile[0] * tile[1] * accumulator_of(dtype).bytes
-    waves = 8 if accumulated > 64 << 10 else 4
-    registers = 64 + (accumulated + staged) // (4 * gpu.lanes * waves)
-    by_scratch = gpu.scratch_bytes // (staged * (2 if gpu.direct_to_scratch else 1))
-    occupancy = max(1, min(by_scratch, gpu.registers // registers * gpu.simds // waves))
-    # A step is loaded and written to LDS once, and read by each row or column of waves.
-    return Loop(waves, occupancy, staged / _WAVE_BYTES * (2 + math.sqrt(waves)) + _CONTROL * waves)
-
-
-def reported_loop(report: Report, tile: Tile, dtype: DType, gpu: Gpu) -> Loop:
-    """From a compiled kernel, whose loop may hold several K steps."""
-    depths = [each.depth for each in gpu.instructions if each.dtype is dtype and tile[2] % each.depth == 0]
-    if not report.loop or not depths:
-        raise ValueError(f"the kernel has no loop of {dtype} MFMAs, so there is nothing to estimate from")
-    multiplies = report.loop["mfma"]
-    steps = multiplies * report.waves * MMA_SIDE**2 * max(depths) / math.prod(tile)
-    others = (sum(report.loop.values()) - multiplies) * report.waves / steps
-    spilled = report.loop.get("spill", 0) * report.waves * _WAVE_BYTES / steps
-    return Loop(report.waves, max(report.workgroups_per_unit, 1), others, spilled)
 
 
 def streamed_tiles(tiles: int, choice: Choice) -> int:
@@ -105,7 +73,7 @@ def _most_parts(streamed: int, steps: int, workgroups: int) -> int:
 
 def _overlapped(*times: float) -> float:
     """Activities that run side by side take a little more than the longest of them."""
-    return math.sqrt(math.hypot(*(time * time for time in times)))
+    return float(sum(time**_SHARPNESS for time in times) ** (1 / _SHARPNESS))
 
 
 def gemm_cost(
@@ -115,7 +83,7 @@ def gemm_cost(
     tiles, steps = count_tiles(problem, tile, copies)
     if not tiles:
         return Cost(0.0, 0.0, 0.0)
-    rows, columns, latency = min(tile[0], m), min(tile[1], n), constants.latency
+    rows, columns, latency = min(tile[0], m), min(tile[1], n), _LATENCY / peaks.clock
     unit_rate = constants.unit_bytes * peaks.clock
 
     # Quantization: the busiest unit sets the time, and pays for whole tiles and whole steps.
@@ -126,17 +94,18 @@ def gemm_cost(
     batches = -(-hosted // loop.occupancy)  # workgroups that are resident together hide each other's waits
 
     simds = min(gpu.simds, loop.waves * min(hosted, loop.occupancy))
-    cycles = math.prod(tile) / peaks.multiplies[dtype.bytes] / constants.matrix_share + _ISSUE_CYCLES * loop.overhead
+    cycles = hosted * math.prod(tile) / peaks.multiplies[dtype.bytes] / simds
+    clock = peaks.clock_at(loop.matrix_busy * min(active / units, 1))
     loaded = (rows + columns) * min(tile[2], k) * dtype.bytes
-    step = _overlapped(
-        hosted * cycles / simds / peaks.clock, hosted * (loaded + loop.spill_bytes) / unit_rate, batches * latency
-    )
+    waiting = batches * latency / max(loop.stages - 1, 1)
+    step = _overlapped(cycles / loop.matrix_busy / clock, hosted * loaded / unit_rate, waiting)
     k_loop = iterations * step
     stores = -(-iterations // steps) * (batches * latency + hosted * rows * columns * out_dtype.bytes / unit_rate)
 
-    # Each part is written and counted. The last workgroup to arrive reads them one after another.
+    # Each part is written and counted. The last workgroup to arrive reads them, a few at a time.
     parts, partial = _most_parts(streamed, steps, workgroups), rows * columns * accumulator_of(dtype).bytes
-    fix_up = _HAND_OFF + (parts + 1) * (_HAND_OFF + partial / unit_rate) if parts > 1 else 0.0
+    together = turns_in_a_batch(tile[0] * tile[1] * accumulator_of(dtype).bytes // (4 * gpu.lanes * loop.waves))
+    fix_up = (2 + -(-(parts - 1) // together)) * _HAND_OFF + (parts + 1) * partial / unit_rate if parts > 1 else 0.0
     exchanged = 2 * partial * min(streamed * parts, 2 * active) if parts > 1 else 0
 
     # The tiles in flight on a chiplet share their operands in its L2, less so if they are at different steps of K.

@@ -14,7 +14,8 @@ from wavec.targets.amdgpu import GPUS
 def estimate(m: int, n: int, k: int, dtype: object = "bf16", target: str = "gfx950") -> float:
     """The model's seconds for its own pick, with A stored M x K and B stored N x K. Nothing is compiled or run.
 
-    The model is fitted to AMD's timings of AMD's kernels on gfx950. It is no measurement of wavec's.
+    It describes wavec's kernels through the timing model, on hardware whose rates are fitted to AMD's timings of
+    AMD's kernels on gfx950. It is no measurement.
     """
     for name, size in zip("mnk", (m, n, k), strict=True):
         if not isinstance(size, numbers.Integral):

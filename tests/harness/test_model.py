@@ -11,6 +11,7 @@ from wavec.bench.harness import Shape, fit
 from wavec.kernels.streamk import GemmConfig, cost, estimate
 from wavec.kernels.streamk.choose import choose
 from wavec.kernels.streamk.config import SCHEDULES, Choice
+from wavec.kernels.streamk.loops import Loop, expected_loop, reported_loop
 from wavec.kernels.streamk.ownership import stints
 from wavec.kernels.streamk.plan import compile_gemm
 from wavec.kernels.streamk.problem import Problem
@@ -26,7 +27,7 @@ def pick(shape, gpu=GFX942, **config):
 
 
 def cost_of(shape, choice, gpu=GFX942, loop=None):
-    loop = loop or cost.expected_loop(choice.tile, shape.dtype, gpu)
+    loop = loop or expected_loop(choice.tile, shape.dtype, gpu)
     return cost.gemm_cost(shape.problem, gpu, gpu.compute_units, choice, loop)
 
 
@@ -34,7 +35,7 @@ def cost_of(shape, choice, gpu=GFX942, loop=None):
 def test_picks_come_from_a_few_tiles_and_the_fix_up_never_dominates(gpu):
     shapes = [Shape(*sizes) for sizes in [*SIZES, (16, 16, 1 << 22), (256, 256, 512), (256 * 305, 256, 8192)]]
     picks = {shape: pick(shape, gpu) for shape in shapes}
-    assert 3 <= len({choice.tile for choice in picks.values()}) <= 6
+    assert 3 <= len({choice.tile for choice in picks.values()}) <= 11
     assert all(each.fix_up <= each.k_loop for each in (cost_of(*case, gpu) for case in picks.items()))
 
 
@@ -68,7 +69,33 @@ def test_the_largest_picks_do_not_spill_and_are_as_the_model_expects(shape, targ
     gpu = GPUS[target]
     report = compile_gemm(shape.problem, shape.layout, target, gpu.compute_units, GemmConfig()).report
     assert report.spilled_registers == 0
-    assert report.waves == cost.expected_loop(pick(shape, gpu).tile, shape.dtype, gpu).waves
+    assert report.waves == expected_loop(pick(shape, gpu).tile, shape.dtype, gpu).waves
+
+
+@pytest.mark.parametrize(
+    ("target", "tile"),
+    [*itertools.product(("gfx942", "gfx950"), ((16, 64, 256), (128, 256, 64))), ("gfx942", (128, 128, 64))],
+    ids=str,
+)
+def test_the_sketch_of_a_loop_is_near_the_compiled_one(target, tile):
+    report = compile_gemm(Problem(4096, 4096, 4096, wv.f16, wv.f32), "nt", target, 304, GemmConfig(tile)).report
+    assert expected_loop(tile, wv.f16, GPUS[target]) == pytest.approx(reported_loop(report), rel=0.15)
+
+
+@pytest.mark.parametrize("gpu", GPUS.values(), ids=GPUS)
+def test_one_tile_spans_a_skinny_side_so_the_weights_are_read_once(gpu):
+    for (m, rows), (n, k) in itertools.product(
+        {1: 16, 16: 16, 17: 32, 48: 64, 64: 64}.items(), ((1536, 1280), (128, 7168), (131072, 8192))
+    ):
+        assert pick(Shape(m, n, k), gpu).tile[0] == rows
+    assert pick(Shape(4096, 8, 4096), gpu).tile[1] == 16
+
+
+def test_the_clock_falls_under_load_as_amd_timed_it():
+    shape, choice = Shape(4096, 4096, 8192), Choice((256, 256, 64), "data-parallel", 256)
+    for busy, teraflops in ((0.57, 984), (0.98, 1523)):
+        seconds = cost_of(shape, choice, GFX950, Loop(4, 1, 2, busy)).seconds
+        assert shape.flops / seconds / 1e12 == pytest.approx(teraflops, rel=0.07)
 
 
 def test_the_layout_is_read_from_the_strides():
@@ -92,8 +119,8 @@ def test_one_tile_past_a_full_wave_doubles_data_parallel_but_not_stream_k():
 
 def test_a_worse_compiled_loop_costs_more():
     shape, choice = Shape(4096, 4096, 4096), Choice((64, 64, 64), "data-parallel", 1216)
-    loop = cost.Loop(waves=4, occupancy=4, overhead=100)
-    for worse in ({"overhead": 400}, {"occupancy": 1}, {"spill_bytes": 1 << 14}):
+    loop = Loop(waves=4, occupancy=4, stages=3, matrix_busy=0.5)
+    for worse in ({"matrix_busy": 0.3}, {"occupancy": 1}, {"stages": 2}):
         assert cost_of(shape, choice, loop=loop._replace(**worse)).seconds > cost_of(shape, choice, loop=loop).seconds
 
 
@@ -136,7 +163,7 @@ def test_estimate_refusals(arguments, message):
 
 
 def test_the_fit_finds_the_constants_behind_made_up_times():
-    truth = cost.Constants(launch=3e-6, latency=3e-7, matrix_share=0.6, memory_share=0.8, unit_bytes=30)
+    truth = cost.Constants(launch=3e-6, matrix_share=0.6, memory_share=0.8, unit_bytes=30)
     sizes = itertools.product((1, 300, 8192), (256, 16384), (512, 4096, 16384))
     blank = [fit.Measurement(Problem(*each, wv.bf16, wv.bf16), 1.0) for each in sizes]
     times = np.exp(fit.log_ratios(blank, GFX950, truth))

@@ -7,9 +7,10 @@ The sum over the waves comes after the loop, so it takes a loop that does nothin
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from wavec.dtypes import DType
 from wavec.ir.builder import Builder
 from wavec.ir.core import Kernel, Op, Region, TileType, Value, scalar
 from wavec.ir.ops import Compute, For, Mma, Reduce
@@ -23,16 +24,20 @@ _LINE_BYTES = 128
 _MOST_REGISTERS = 64  # of a lane, since every wave then holds the whole result
 
 
-def suits_waves(op: Mma, sizes: dict[str, int], gpu: Gpu, waves: int) -> bool:
+def can_split_depth(sides: Sequence[int], depth_bytes: int, accumulator: DType, gpu: Gpu, waves: int) -> bool:
     """Whether each wave would get whole cache lines of the depth, and has the registers for the result."""
-    sides = [sizes[dim] for dim in op.sides]
     return (
         waves > 1
         and min(sides) <= _SKINNY
         and not any(side % MMA_SIDE for side in sides)
-        and math.prod(sides) * op.result.dtype.bytes <= 4 * _MOST_REGISTERS * gpu.lanes
-        and sizes[op.depth] * op.left.dtype.bytes % (waves * _LINE_BYTES) == 0
+        and math.prod(sides) * accumulator.bytes <= 4 * _MOST_REGISTERS * gpu.lanes
+        and depth_bytes % (waves * _LINE_BYTES) == 0
     )
+
+
+def suits_waves(op: Mma, sizes: dict[str, int], gpu: Gpu, waves: int) -> bool:
+    sides = [sizes[dim] for dim in op.sides]
+    return can_split_depth(sides, sizes[op.depth] * op.left.dtype.bytes, op.result.dtype, gpu, waves)
 
 
 def _chain(loop: For, place: int) -> list[Mma]:
