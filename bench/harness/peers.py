@@ -15,7 +15,8 @@ Peer = Callable[[Operands], Callable[[], Any]]
 def _multiply(operands: Operands) -> Callable[..., Any]:
     import torch
 
-    return torch.mm if operands.shape.batch == 1 else torch.bmm
+    multiply: Callable[..., Any] = torch.mm if operands.shape.batch == 1 else torch.bmm
+    return multiply
 
 
 def _torch(operands: Operands) -> Callable[[], Any]:

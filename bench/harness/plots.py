@@ -119,7 +119,8 @@ def draw_peers(results: Results) -> Figure | None:
     detail = f"{basis(results)}.{_part(len(shapes), len(best), 'shapes')}{_noise(results, shapes, 'Hatched bars')}"
     figure, panel = titled((9, 2 + 0.3 * len(shapes)), "Speed over the best peer's", detail)
     axes, places = panel.subplots(), range(len(shapes))
-    for noisy, style in ((False, {"color": _BAR}), (True, {"color": _NOISY, "hatch": "///", "edgecolor": "#999999"})):
+    for noisy in (False, True):
+        style: dict[str, Any] = {"color": _NOISY, "hatch": "///", "edgecolor": "#999999"} if noisy else {"color": _BAR}
         if bars := {place: best[shape] for place, shape in enumerate(shapes) if results.is_noisy(shape) == noisy}:
             axes.barh(list(bars), list(bars.values()), 0.62, label=f"best config{', noisy' * noisy}", **style)
     if default:
