@@ -27,7 +27,10 @@ def test_example(example, tmp_path):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/tutorial.md", "docs/running.md", "docs/from-wave.md", "docs/tuning.md", "docs/timing.md"],
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("tutorial", "running", "from-wave", "tuning", "timing", "pipelines")),
+    ],
 )
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
