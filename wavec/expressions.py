@@ -2,7 +2,10 @@
 
 import functools
 import numbers
+import sys
 from collections.abc import Callable
+from contextvars import ContextVar
+from types import FrameType
 from typing import Any
 
 from wavec.errors import TraceError
@@ -11,6 +14,8 @@ from wavec.terms import MAX_DEPTH, Apply, Term, combine, depth_of, same, show, s
 # Extents and other symbol values are 32-bit in a kernel, and must stay so when rounded up to whole tiles.
 MAX_SYMBOL = 2**31 - 2**20
 MAX_SIZE = 20_000
+# While a kernel is traced, this is told of each symbol or traced value that is hashed, and by which frame.
+CHECK_LOOKUP: ContextVar[Callable[[object, FrameType], None] | None] = ContextVar("wavec_lookup", default=None)
 
 
 def _binary(name: str, swapped: bool = False) -> Callable[["Expression", object], Any]:
@@ -44,6 +49,8 @@ class Expression:
         return Expression(combine("sub", 0, self.term))
 
     def __hash__(self) -> int:
+        if (check := CHECK_LOOKUP.get()) is not None:
+            check(self, sys._getframe(1))
         return hash(self.term) if self._fits_a_launch else id(self.term)
 
     def __bool__(self) -> bool:

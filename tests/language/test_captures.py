@@ -134,3 +134,48 @@ def test_an_unchanged_kernel_is_traced_once(capsys):
         settings.unread = turn
         kernel.compile()
     assert capsys.readouterr().out == "traced\n"
+
+
+def module_cases():
+    import torch
+    from torch import nn
+
+    class Gain(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("gain", torch.tensor(1234))
+            self.weight = nn.Parameter(torch.zeros(4))
+
+        def forward(self):
+            return int(self.gain) + self.weight.shape[0] - len(self.weight)
+
+    class Listed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scales = nn.ParameterList([torch.tensor(1234.0)])
+
+    return {
+        "buffer": (Gain(), lambda module: int(module.gain)),
+        "call": (Gain(), lambda module: module()),
+        "child": (nn.ModuleDict({"inner": Gain()}), lambda module: module.inner.gain.item()),
+        "sequence": (nn.Sequential(Gain()), lambda module: module[0]()),
+        "list": (Listed(), lambda module: int(module.scales[0].detach())),
+        "iteration": (Gain(), lambda module: int(next(module.buffers()) * 1)),
+    }
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize("case", ["buffer", "call", "child", "sequence", "list", "iteration"])
+def test_the_tensors_of_a_module_are_followed(case, assign):
+    module, read = module_cases()[case]
+    state = {name: each.where(each != 1234, 5678) for name, each in module.state_dict().items()}
+    assert_follows(lambda: read(module), lambda _: module.load_state_dict(state, assign=assign))
+
+
+def test_a_weight_whose_values_are_not_read_may_change_freely(capsys):
+    module, _ = module_cases()["call"]
+    kernel = kernel_writing(lambda: print("traced") or module())
+    for _ in range(3):
+        module.weight.detach().add_(1)
+        kernel.compile()
+    assert capsys.readouterr().out == "traced\n"

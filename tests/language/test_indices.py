@@ -146,3 +146,33 @@ def test_a_layout_that_stores_one_tile_does_not_warn():
     with wv.interpret():
         clear(slots, config=Config({D: 100}))
     assert slots.sum(1).tolist() == [64, 0]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("length", [0, 100])
+def test_a_tile_with_no_size_holds_the_whole_dimension(anywhere, length):
+    assert launch(row_sums(lambda x, m: wv.read(x[m]), Tile(D)), length) == [length] * 3
+
+
+@pytest.mark.parametrize("tile", [Tile(D), Tile(D, D)])
+def test_a_whole_dimension_follows_each_call(tile):
+    kernel = row_sums(lambda x, m: wv.read(x[m]) + 1, tile)
+    with wv.interpret():
+        assert [launch(kernel, length)[0] for length in (5, 3000, 5)] == [10, 6000, 10]
+        with pytest.raises(wv.LayoutError, match="expects D"):
+            kernel(np.ones((3, 9), np.float32), np.ones(3, np.float32), config=Config({D: 5}))
+        with pytest.raises(wv.ConfigError, match="passes the limit"):
+            launch(kernel, 2**21)
+    with pytest.raises(wv.ConfigError, match="D is unbound"):
+        kernel.compile()
+
+
+def test_the_warning_follows_a_scalar_argument():
+    @wv.kernel(Tile(D, 64), Grid(1))
+    def clear(x: Memory[D, f32], length: i32):
+        wv.write(0, x.slice(D, 0, length))
+
+    with wv.interpret():
+        clear(np.ones(100, np.float32), 10)
+        with pytest.warns(UserWarning, match="first 64 of its 65"):
+            clear(np.ones(100, np.float32), 65)

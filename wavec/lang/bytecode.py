@@ -1,10 +1,14 @@
-"""What the tracer needs to know about the Python code around a loop or a branch."""
+"""What the tracer needs to know about the Python code around a loop, a branch or a lookup."""
 
 import bisect
+import builtins
 import dis
 import functools
+import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from types import CodeType, FrameType
 
 from wavec.errors import is_internal
@@ -13,6 +17,10 @@ _WORK = ("CALL", "BINARY", "STORE", "LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "F
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RERAISE", "RAISE_VARARGS")
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_FILLING = ("append", "extend", "add", "update")
+_TESTS = (".get", ".pop", ".__contains__")
+_CALLS = ("CALL", "PRECALL", "KW_NAMES")
 
 Listing = tuple[dis.Instruction, ...]
 
@@ -27,8 +35,12 @@ def _listing(frame: FrameType) -> Listing:
     return _instructions(frame.f_code, frame.f_code.co_filename, frame.f_code.co_firstlineno)
 
 
+def _at(listing: Listing, offset: int) -> int:
+    return bisect.bisect_right(listing, offset, key=lambda each: each.offset) - 1
+
+
 def _place(frame: FrameType) -> int:
-    return bisect.bisect_right(_listing(frame), frame.f_lasti, key=lambda each: each.offset) - 1
+    return _at(_listing(frame), frame.f_lasti)
 
 
 def starts_for_statement(frame: FrameType) -> bool:
@@ -100,6 +112,97 @@ def is_live(frame: FrameType, name: str) -> bool:
 
     ahead = _reachable(_listing(frame), _place(frame), lambda each: first_access(each) is not None)
     return any(first_access(each) == "LOAD" for each in ahead)
+
+
+def _operands(listing: Listing, place: int) -> int:
+    """Where the instructions begin that compute an instruction's operands, which lie within its span of source."""
+
+    def span(each: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
+        line, end_line, column, end_column = (part or 0 for part in each.positions or (0, 0, 0, 0))
+        return (line, column), (end_line, end_column)
+
+    start, end = span(listing[place])
+    while place and start <= span(listing[place - 1])[0] <= span(listing[place - 1])[1] <= end:
+        place -= 1
+    return place
+
+
+def _callee(listing: Listing, place: int) -> str | None:
+    """What a call calls: "len", or ".get" for `table.get(key)`."""
+    if not listing[place].opname.startswith(_CALLS) or (whole := listing[place].positions) is None:
+        return None
+    # What begins where the call does makes up its function.
+    head = [each for each in listing[_operands(listing, place) : place] if (each.positions or ())[::2] == whole[::2]]
+    last = next((each for each in reversed(head) if each.opname.startswith("LOAD")), None)
+    return last and f"{'.' * (last.opname in _ATTRIBUTE_LOADS)}{last.argval}"
+
+
+def _only_fills(listing: Listing, place: int) -> bool:
+    """Whether what an instruction loads is just added to, printed, or handed whole to a helper."""
+    around = [at for at in range(place + 1, len(listing)) if _operands(listing, at) <= place]
+    if not around or any(_callee(listing, at) == "print" for at in around):
+        return bool(around)
+    user, callee = listing[around[0]], _callee(listing, around[0])
+    if callee is not None:
+        return callee.isidentifier() and not hasattr(builtins, callee)
+    return user.opname in ("STORE_ATTR", "STORE_SUBSCR") or (
+        user.opname in _ATTRIBUTE_LOADS and user.argval in _FILLING
+    )
+
+
+def _reads(listing: Listing, ahead: Iterable[dis.Instruction], name: str) -> bool:
+    def loads(each: dis.Instruction) -> bool:
+        names = each.argval if "_FAST_" in each.opname and type(each.argval) is tuple else (each.argval,)
+        return "LOAD" in each.opname and each.opname != "LOAD_CLOSURE" and name in names
+
+    return any(not _only_fills(listing, _at(listing, each.offset)) for each in ahead if loads(each))
+
+
+def is_consulted(frame: FrameType, name: str) -> bool:
+    """Whether what goes by a name may yet be used for more than being added to or printed."""
+    listing = _listing(frame)
+    inner = [code for code in frame.f_code.co_consts if isinstance(code, CodeType)]
+    helpers = [_instructions(code, code.co_filename, code.co_firstlineno) for code in inner]
+    ahead = _reachable(listing, _place(frame), lambda _: False)
+    return _reads(listing, ahead, name) or any(_reads(helper, helper, name) for helper in helpers)
+
+
+@dataclass(frozen=True)
+class Search:
+    """An expression that looks in a table: a "subscript", a "test" such as `in` or `.get`, or a set "display" that
+    `in` is about to search."""
+
+    kind: str
+    start: int  # the offset of its first instruction
+    named: list[object]  # its constants and variables, and their attributes
+
+
+def _named(frame: FrameType, instructions: Listing) -> list[object]:
+    variables, things = ChainMap(frame.f_locals, frame.f_globals), list[object]()
+    for each in instructions:
+        if each.opname in _CONSTANTS:
+            things.append(each.argval)
+        elif each.opname in _ATTRIBUTE_LOADS and things:
+            things.append(inspect.getattr_static(things[-1], each.argval, None))
+        else:
+            names = [each.argval] if each.opname == "LOAD_GLOBAL" else [name for _, name in _accesses(each)]
+            things += map(variables.get, names)
+    return things
+
+
+def current_search(frame: FrameType) -> Search | None:
+    listing, place = _listing(frame), _place(frame)
+    each = listing[place]
+    if each.opname == "BUILD_SET" and listing[place + 1].opname == "CONTAINS_OP":
+        kind, place = "display", place + 1
+    elif each.opname == "CONTAINS_OP" or _callee(listing, place) in _TESTS:
+        kind = "test"
+    elif each.opname == "BINARY_SUBSCR" or (each.opname, each.argrepr) == ("BINARY_OP", "[]"):
+        kind = "subscript"
+    else:
+        return None
+    first = _operands(listing, place)
+    return Search(kind, listing[first].offset, _named(frame, listing[first:place]))
 
 
 def _work_after(listing: Listing, start: int) -> set[dis.Positions | None]:

@@ -2,20 +2,30 @@
 
 import functools
 import inspect
+import os
 import sys
-import sysconfig
 from collections import deque
-from collections.abc import Callable
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from collections.abc import Callable, Iterable
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
 
 from wavec.errors import is_internal
+from wavec.lang.iterators import is_opaque_iterator, progress
+from wavec.lang.torch_use import TorchUse
 
 _MISSING = object()
 _PLAIN = (int, float, str, bytes, type(None))
-_LIBRARY_PATHS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+_INSTALLED = ("site-packages", "dist-packages")  # one environment may have several such folders
 
 
 def _names(code: CodeType) -> set[str]:
@@ -31,7 +41,12 @@ def _is_library(module: str, home: str) -> bool:
     if module.partition(".")[0] == home and not is_internal(module):
         return False
     file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return is_internal(module) or module.partition(".")[0] in sys.stdlib_module_names or file.startswith(_LIBRARY_PATHS)
+    installed = any(folder in file.split(os.sep) for folder in _INSTALLED)
+    return installed or is_internal(module) or module.partition(".")[0] in sys.stdlib_module_names
+
+
+def _is_tensor(thing: object) -> bool:
+    return isinstance(thing, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def _cell(cell: Any) -> object:
@@ -44,14 +59,23 @@ def _cell(cell: Any) -> object:
 class Captures:
     """Watches the globals, closures and defaults of a function and its helpers, and what it reads from them."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._home = (function.__module__ or "").partition(".")[0]
+    def __init__(
+        self, root: object, module: str, code: Iterable[CodeType] = (), torch_use: TorchUse | None = None
+    ) -> None:
+        """`root` is a function of `module`, or things that `code` there uses."""
+        self._home, use = module.partition(".")[0], torch_use or TorchUse()
+        self._tensors, self.lists = use.tensors, list[Any]()
         self._entries: list[tuple[dict[Any, Any], Any, object]] = []  # by far the most common, so checked inline
         self._probes: list[tuple[Callable[[], object], object]] = []
         self._seen: dict[int, object] = {}  # holding each thing keeps its id from being reused
         self._names: set[str] = set()  # any of the code may read these from any object, which a helper may be passed
         self._holders: list[tuple[object, set[str]]] = []  # objects, with the names that were looked up in each
-        self._visit_function(function)
+        self._names.update(*map(_names, code))
+        if isinstance(root, FunctionType):  # even if it is installed
+            self._seen[id(root)] = root
+            self._visit_function(root)
+            self._visit(getattr(root, "__wrapped__", None))
+        self._visit((root, *use.tensors.values(), *(called.forward for called in use.modules)))
         while behind := [(thing, done) for thing, done in self._holders if done != self._names]:
             for thing, done in behind:
                 names = self._names - done
@@ -79,6 +103,8 @@ class Captures:
     def _visit_function(self, function: Any) -> None:
         own = _names(function.__code__)
         self._names |= own
+        if function.__globals__.get("__name__", "").startswith("wavec."):
+            own = set()  # the globals of shipped kernels are constants, and caches that no trace reads
         for name in sorted(own & function.__globals__.keys()):
             self._entry(function.__globals__, name)
         for name in sorted(own & sys.modules.keys() - function.__globals__.keys()):  # imported in the function
@@ -101,6 +127,8 @@ class Captures:
             self._visit(thing.fget)
         elif isinstance(thing, MethodType):
             self._visit((thing.__func__, thing.__self__))
+        elif isinstance(thing, BuiltinMethodType | MethodWrapperType):
+            self._visit(thing.__self__)
         elif isinstance(thing, tuple):
             for part in thing:
                 self._visit(part)
@@ -111,6 +139,7 @@ class Captures:
             for key in thing:
                 self._entry(thing, key)
         elif isinstance(thing, list | deque):
+            self.lists += [thing] * isinstance(thing, list)
             self._probe(thing.__len__)
             for place in range(len(thing)):
                 self._probe(functools.partial(thing.__getitem__, place))
@@ -118,7 +147,9 @@ class Captures:
             self._probe(thing.__repr__)
         elif isinstance(thing, np.ndarray):
             self._probe(thing.tobytes)
-        elif isinstance(thing, getattr(sys.modules.get("torch"), "Tensor", ())):
+        elif is_opaque_iterator(thing):
+            self._probe(functools.partial(progress, thing))
+        elif _is_tensor(thing):
             tensor: Any = thing
             self._probe(lambda: repr(tensor.tolist()))
         elif isinstance(thing, functools.partial):
@@ -130,11 +161,26 @@ class Captures:
             self._holders.append((thing, set()))
             self._visit(inspect.getattr_static(thing, "__wrapped__", None))
 
+    def _visit_registry(self, registry: dict[Any, Any], names: set[str], indexed: bool) -> None:
+        """A dict in which `__getattr__` may look, as a torch module's does for its buffers, parameters and children.
+
+        A module's tensors can be large and change at every step, so their values count only if the trace read them.
+        """
+        for key, value in registry.items():
+            if not _is_tensor(value) and (key in names or indexed):
+                self._entry(registry, key)
+            elif key in names or id(value) in self._tensors:
+                self._entries.append((registry, key, value))
+
     def _visit_attributes(self, thing: object, names: set[str]) -> None:
+        if hasattr(type(thing), "__getattr__"):
+            for registry in (each for each in getattr(thing, "__dict__", {}).values() if isinstance(each, dict)):
+                self._visit_registry(registry, names, indexed=hasattr(type(thing), "__getitem__"))
         owners = thing.__mro__ if isinstance(thing, type) else type(thing).__mro__
         members = [m for owner in owners for name, m in vars(owner).items() if name in names or name.startswith("__")]
         self._visit(tuple(m for m in members if isinstance(m, FunctionType | property | staticmethod | classmethod)))
-        for name in sorted(name for name in names if not name.startswith("__")):
+        present = {name for holder in (thing, *owners) for name in names.intersection(getattr(holder, "__dict__", ()))}
+        for name in sorted(name for name in present if not name.startswith("__")):
             found = inspect.getattr_static(thing, name, _MISSING)
             if isinstance(found, MemberDescriptorType):
                 self._probe(functools.partial(getattr, thing, name, _MISSING))

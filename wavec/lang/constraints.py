@@ -2,13 +2,21 @@
 
 from wavec.errors import TraceError
 from wavec.expressions import Expression, as_term, symbol_name
+from wavec.terms import combine
+
+_WHOLE_MULTIPLE = 32  # every matrix instruction divides it
 
 
 class Tile:
-    """Cuts a dimension into tiles. The size is an int, or a symbol that a `Config` or the target's default fixes."""
+    """Cuts a dimension into tiles. The size is an int, or a symbol that a `Config` or the target's default fixes.
 
-    def __init__(self, dim: Expression, size: Expression | int) -> None:
-        self._dim, self._size = symbol_name(dim), as_term(size)
+    With no size, one tile holds the whole dimension, and the kernel is compiled for each length that it has.
+    """
+
+    def __init__(self, dim: Expression, size: Expression | int | None = None) -> None:
+        self._dim = symbol_name(dim)
+        whole = combine("mul", combine("cdiv", combine("max", self._dim, 1), _WHOLE_MULTIPLE), _WHOLE_MULTIPLE)
+        self._size = whole if size is None else as_term(size)
 
 
 class Grid:

@@ -1,18 +1,19 @@
 """Loops and branches that are decided when the kernel runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from types import TracebackType
+from types import FrameType, TracebackType
 
 from wavec.dtypes import boolean, i64
 from wavec.errors import TraceError, user_frames
 from wavec.expressions import Expression, symbol_name
-from wavec.ir.core import Region, Value, scalar
-from wavec.ir.ops import For, If
+from wavec.ir.core import Op, Region, Value, scalar
+from wavec.ir.ops import Access, For, If, Index
+from wavec.ir.traverse import defined_in, field_names
 from wavec.lang.bytecode import loop_variable, skips_code, starts_for_statement
 from wavec.lang.edges import along
 from wavec.lang.indices import tiles
-from wavec.lang.rebinding import Snapshot
+from wavec.lang.python_state import Snapshot, watch_everything
 from wavec.lang.register import Register, live_registers
 from wavec.lang.scope import Scope, current, left_early
 from wavec.lang.values import Operand, TileIndex, Traced, as_condition, as_index, compute, join_edges
@@ -36,13 +37,12 @@ class _Carries:
         self.anchors = [register._anchor for register in self.registers]
         self.before = [register._operand for register in self.registers]
         self.initial = tuple(state.value for state in self.before)
+        self.carried = tuple(Value(register._kind) for register in self.registers)
 
-    def enter(self) -> tuple[Value, ...]:
-        for register, state in zip(self.registers, self.before, strict=True):
-            register._operand = Operand(
-                Value(register._kind), state.edges, sources=state.sources, uniform=state.uniform
-            )
-        return self.values()
+    def enter(self) -> None:
+        for register, anchor, state, value in zip(self.registers, self.anchors, self.before, self.carried, strict=True):
+            register._operand = Operand(value, state.edges, sources=state.sources, uniform=state.uniform)
+            register._anchor = anchor
 
     def values(self) -> tuple[Value, ...]:
         return tuple(register._operand.value for register in self.registers)
@@ -63,6 +63,34 @@ class _Carries:
         return _join(self.registers, self.anchors, self.before, after)
 
 
+def _unsteady(scope: Scope) -> TraceError:
+    return TraceError(
+        "this loop changes Python state that its body depends on, but every iteration runs what was traced once",
+        "Keep what changes in a `Register` or in scratch, or unroll with Python's `range`.",
+        scope.location,
+    )
+
+
+def _alike(first: Region, second: Region) -> bool:
+    """Whether two regions with the same arguments compute the same."""
+
+    def spelled(region: Region) -> object:
+        numbers = {value: place for place, value in enumerate(defined_in(region.ops))}
+
+        def spell(item: object) -> object:
+            if isinstance(item, Value):
+                return numbers.get(item, item), item.type
+            if isinstance(item, tuple):
+                return tuple(map(spell, item))
+            if isinstance(item, Op | Region | Access | Index):
+                return type(item), *(spell(getattr(item, name)) for name in field_names(item))
+            return repr(item)  # which tells 0.0 from -0.0, and finds NaN equal to itself
+
+        return spell(region)
+
+    return spelled(first) == spelled(second)
+
+
 class _Loop:
     def __init__(
         self, start: object, stop: object, present: Callable[[Traced], Traced], test: Callable[[], object] | None = None
@@ -81,12 +109,12 @@ class _Loop:
             )
         return self._trace_body()
 
-    def _trace_body(self) -> Iterator[Traced]:
-        trace, frame = current(), next(user_frames())
-        start, stop, entered = as_index(self._start), as_index(self._stop), self._condition()
-        snapshot, carries, name = Snapshot(), _Carries(), loop_variable(frame)
+    def _turn(
+        self, frame: FrameType, snapshot: Snapshot, carries: _Carries, arguments: tuple[Value, ...]
+    ) -> Generator[Traced, None, tuple[Scope, Region]]:
+        trace, name = current(), loop_variable(frame)
         scope = trace.open("loop")
-        arguments = (scalar(i64), *(scalar(boolean) for _ in entered), *carries.enter())
+        carries.enter()
         index = self._present(Traced(Operand(arguments[0])))
         trace.counters.append(index)
         try:
@@ -105,7 +133,24 @@ class _Loop:
                 final._location if isinstance(final, Traced) else scope.location,
             )
         snapshot.check(scope)
-        body = Region(tuple(scope.builder.ops), (*again, *carries.values()), arguments)
+        return scope, Region(tuple(scope.builder.ops), (*again, *carries.values()), arguments)
+
+    def _trace_body(self) -> Iterator[Traced]:
+        trace, frame = current(), next(user_frames())
+        start, stop, entered = as_index(self._start), as_index(self._stop), self._condition()
+        carries, length = _Carries(), trace.length
+        arguments = (scalar(i64), *(scalar(boolean) for _ in entered), *carries.carried)
+        snapshot, watched = Snapshot(), None if trace.doubt else watch_everything()
+        scope, body = yield from self._turn(frame, snapshot, carries, arguments)
+        if watched is not None and (snapshot.grew or watched.changed()):
+            # Only a second turn can tell a cache or a log from state that the body depends on.
+            trace.length, trace.doubt, logs = length, _unsteady(scope), [(each, len(each)) for each in watched.lists]
+            first, (scope, body) = body, (yield from self._turn(frame, Snapshot(snapshot), carries, arguments))
+            if not _alike(first, body):
+                raise TraceError("the second turn differs from the first")
+            trace.doubt = None
+            for log, entries in logs:
+                del log[entries:]
         results = (*(scalar(boolean) for _ in entered), *carries.leave(scope))
         loop = For(
             start, stop, (*entered, *carries.initial), body, bool(entered), results=results, location=scope.location

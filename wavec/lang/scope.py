@@ -50,6 +50,8 @@ class Trace:
     failure: TraceError | None = None  # found where it could not be raised
     counters: list[object] = field(default_factory=list)  # every loop's variable
     unopened: list[TraceError] = field(default_factory=list)  # for each branch made but not entered with `with`
+    keyed: set[tuple[CodeType, int]] = field(default_factory=set)  # instructions that made a symbol or a value a key
+    doubt: TraceError | None = None  # while a loop is traced again: the error if that goes otherwise
 
     @property
     def scope(self) -> Scope:

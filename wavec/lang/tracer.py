@@ -7,8 +7,10 @@ from typing import Any
 
 from wavec.dtypes import DType, Struct
 from wavec.errors import Location, TraceError, is_internal
+from wavec.expressions import CHECK_LOOKUP, Expression
 from wavec.ir.core import Kernel, Parameter, Region, Value, scalar
 from wavec.lang.constraints import Grid, Tile
+from wavec.lang.lookups import check_lookup, holds, not_a_key
 from wavec.lang.memory import Annotation, Memory, memory_type
 from wavec.lang.scope import ACTIVE, Scope, Trace
 from wavec.lang.values import Operand, Traced
@@ -70,6 +72,16 @@ def _blame(error: Exception) -> Location | None:
     return Location(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None
 
 
+def _reword(error: Exception) -> TraceError | None:
+    """One of Python's own errors, where it comes from a mistake in the language."""
+    if isinstance(error, TypeError):
+        remedy = "Load memories with `wv.read`, convert symbols with `wv.cast`, and use only `wv` functions on tiles."
+        return TraceError(str(error), remedy, _blame(error))
+    if isinstance(error, KeyError) and holds(error.args, (Expression, Traced)):
+        return not_a_key(error.args[0], _blame(error))
+    return None
+
+
 def trace(
     function: Callable[..., Any], annotations: dict[str, Annotation | DType], constraints: Sequence[object]
 ) -> Kernel:
@@ -78,7 +90,7 @@ def trace(
     root = Scope("kernel", where)
     state = Trace(function.__code__, tiles, axes, [root])
     parameters, values = [], []
-    token = ACTIVE.set(state)
+    tokens = ACTIVE.set(state), CHECK_LOOKUP.set(check_lookup)
     try:
         arguments: list[object] = []
         for name, annotation in annotations.items():
@@ -92,14 +104,13 @@ def trace(
                 arguments.append(Memory(name, values[-1], annotation.shape))
         returned = function(*arguments)
         state.require_innermost(root)
-    except TypeError as error:
-        raise TraceError(
-            str(error),
-            "Load memories with `wv.read`, convert symbols with `wv.cast`, and use only `wv` functions on tiles.",
-            _blame(error),
-        ) from error
+    except Exception as error:
+        if (clearer := state.doubt or _reword(error)) is None:
+            raise
+        raise clearer from error
     finally:
-        ACTIVE.reset(token)
+        ACTIVE.reset(tokens[0])
+        CHECK_LOOKUP.reset(tokens[1])
         root.is_open = False
     if state.unopened:
         raise state.unopened[0]

@@ -1,6 +1,7 @@
 """Traced scalars and tiles, and Python's operators on them."""
 
 import numbers
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -9,7 +10,7 @@ import numpy as np
 
 from wavec.dtypes import FP8, DType, bf16, boolean, f32, f64, i32, i64
 from wavec.errors import TraceError
-from wavec.expressions import Expression, as_term
+from wavec.expressions import CHECK_LOOKUP, Expression, as_term
 from wavec.ir.core import TileType, Value
 from wavec.ir.operators import OPERATORS
 from wavec.ir.ops import Compute
@@ -83,7 +84,11 @@ class Traced(Scoped):
     __lt__, __gt__ = _binary("lt"), _binary("lt", swapped=True)
     __le__, __ge__ = _binary("le"), _binary("le", swapped=True)
     __eq__, __ne__ = _binary("eq"), _binary("ne")
-    __hash__ = Scoped.__hash__
+
+    def __hash__(self) -> int:
+        if (check := CHECK_LOOKUP.get()) is not None:
+            check(self, sys._getframe(1))
+        return id(self)
 
     def __neg__(self) -> "Traced":
         return compute("neg", self)

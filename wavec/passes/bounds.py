@@ -114,16 +114,19 @@ class _Analysis:
             violated = combine("or", combine("lt", term, low), combine("lt", high, term))
             yield BoundsCheck("", 0, violated, term, high, False, None, message)
 
-    def lengths(self, memory: Value, axis: int) -> Iterator[Term]:
-        """The elements that a memory may store along an axis, where the launch can tell."""
+    def lengths(self, memory: Value, axis: int, size: int) -> Iterator[Term]:
+        """The elements that a memory may store along an axis, where the launch can tell and they may pass `size`."""
         known = self.memories.get(memory)
         if known is None and any(origin.axes[axis] is None for origin in self.origins[memory]):
             return  # such as a slice that slides along the whole
         for origin in self.origins[memory]:
             parameter, place = origin.parameter, origin.axes[axis]
             if place is not None and parameter.shape is not None:
-                stored = parameter.layout.shape if parameter.layout else parameter.shape
-                yield combine("min", parameter.shape[place], stored[place])
+                stored = substitute(
+                    (parameter.layout.shape if parameter.layout else parameter.shape)[place], self.kernel.fixed
+                )
+                if not (isinstance(stored, int) and stored <= size):
+                    yield combine("min", parameter.shape[place], stored)
             elif known is not None and parameter.layout is None:
                 yield known.extents[axis]
 
@@ -137,8 +140,7 @@ class _Analysis:
                     f"elements along {dim}. The rest is never {fate} here.\nLoop with `wv.iterate({dim})`, declare "
                     f"`Tile({dim})` for all of {dim} in one tile, or index with `wv.tile({dim}, 0)` if that is meant."
                 )
-                for length in self.lengths(op.access.memory, axis):
-                    size = self.sizes[dim]
+                for length in self.lengths(op.access.memory, axis, size := self.sizes[dim]):
                     yield BoundsCheck(name, axis, combine("lt", size, length), size, length, False, None, message)
 
     def physical(self, memory: Value, axis: int, stop: Term | None) -> Iterator[BoundsCheck]:

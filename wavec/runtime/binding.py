@@ -40,7 +40,7 @@ _WARNED: dict[Any, int] = {}
 SAVE_ANOTHER = "Pass such arguments, or save a kernel from `compile(..., arguments=...)` with some like these."
 
 
-def _stated_shape(parameter: Parameter, array: Array) -> tuple[Term, ...] | None:
+def stated_shape(parameter: Parameter, array: Array) -> tuple[Term, ...] | None:
     """The shape that the array must have. None if it is only storage for a declared layout."""
     layout = parameter.layout
     if layout is None:
@@ -67,7 +67,7 @@ def _bind_symbols(signature: Signature, arrays: Sequence[Array], given: Mapping[
             raise ConfigError(f"`{signature.name}` is given {name} = {given[name]}, but {name} {problem}")
     equations = []
     for parameter, array in zip(signature.memories, arrays, strict=True):
-        if (shape := _stated_shape(parameter, array)) is not None:
+        if (shape := stated_shape(parameter, array)) is not None:
             if len(shape) != len(array.shape):
                 raise LayoutError(
                     f"`{parameter.name}` has shape {array.shape}, but the kernel expects {show_all(shape)}"

@@ -72,7 +72,7 @@ class Launcher:
         self._on_gpu = isinstance(target, Gpu)
         self._scalars = [(place, p.name, p.dtype) for place, p in enumerate(signature.parameters) if p.shape is None]
         self._written = [place for place, p in enumerate(signature.parameters) if p.name in signature.written]
-        checked = symbols_in(*(check.violated for check in signature.checks))
+        checked = symbols_in(*(check.violated for check in (*signature.checks, *signature.cautions)))
         self._checked = [number for number, (_, name, _) in enumerate(self._scalars) if scalar_name(name) in checked]
         self._prepared: dict[object, PreparedLaunch] = {}
 
