@@ -1,7 +1,10 @@
 """What happens to a finished tile before it is stored: a traced function of the sum and of further operands."""
 
+import dataclasses
+import functools
 import inspect
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -56,10 +59,35 @@ class Epilogue:
             if operand.varies is not None:
                 value = wv.read(piece.crop(argument, *operand.varies)[*batch, *operand.keep(piece.m, piece.n)])
             values.append(wv.cast(value, float_precision(total.dtype)) if operand.dtype.is_float else value)
-        result = self.function(wv.cast(total, total.dtype), *values)  # the cast gives a value and not the register
-        if result is None:
-            raise wv.TraceError("the epilogue returned nothing", "Return the tile to store.")
-        return result
+        try:
+            result = self.function(wv.cast(total, total.dtype), *values)  # the cast gives a value and not the register
+        except wv.TraceError as error:
+            if "wv.unmasked" not in error.remedy:  # which cannot work, since the sum may come from the workspace
+                raise
+            raise wv.TraceError(
+                "an epilogue sees one tile of the sum and not where its edge lies, so it cannot mask or sum over it",
+                "Compute element by element: what lies past an edge is never stored. Reduce the result afterwards.",
+                error.location,
+            ) from None
+        try:
+            return result if isinstance(result, numbers.Real) else wv.broadcast(result, M, N)
+        except wv.TraceError as error:
+            returned = "nothing" if result is None else f"a {type(result).__name__}"
+            raise wv.TraceError(
+                f"the epilogue returned {returned}",
+                "Return the one tile to store. For a second result, call `matmul` again with another epilogue.",
+                error.location and dataclasses.replace(error.location, **_where_it_returns(self.function)),
+            ) from None
+
+
+def _where_it_returns(function: Any) -> dict[str, Any]:
+    """The file and the line of a callable's last statement."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not inspect.isroutine(function):
+        function = getattr(function, "forward", function.__call__)
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return {"file": code.co_filename, "line": max(line or 0 for *_, line in code.co_lines())} if code else {}
 
 
 def float_precision(accumulator: wv.DType) -> wv.DType:

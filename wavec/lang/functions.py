@@ -88,6 +88,11 @@ def broadcast(value: object, *dims: Expression) -> Traced:
 def unmasked(value: object, fill: object = 0) -> Traced:
     """The tile with `fill` in place of the elements that lie past an edge, which from then on count as real."""
     operand = as_operand(value)
+    for edge in (edge for edge in operand.edges if edge.number is None):
+        raise TraceError(
+            f"this tile may come from different places along {edge.dim}, so it is too late to fill past its edge",
+            "Move `wv.unmasked` up to where each of them is read, before a loop, a branch or `select` joins them.",
+        )
     filler = unify([Traced(operand), fill])[1].value
     return Traced(Operand(fill_padding(operand.value, operand.edges, filler), sources=operand.sources))
 
