@@ -14,6 +14,7 @@ from wavec.ir.traverse import defined_in, retype, rewrite_kernel, walk
 from wavec.layout.scratch import ScratchLayout
 from wavec.passes.bounds import bounds_checks
 from wavec.passes.flow import memory_origins
+from wavec.passes.promises import check_promises
 from wavec.passes.simplify import simplify
 from wavec.targets.model import Gpu, Target
 from wavec.terms import evaluate, show, symbols_in
@@ -119,6 +120,7 @@ def specialize(kernel: Kernel, fixed: Mapping[str, int]) -> Kernel:
     kernel = rewrite_kernel(replace(kernel, fixed=dict(fixed)), fix)
     kernel = simplify(retype(kernel, buffers) if buffers else kernel)
     _check_sizes(kernel)
+    check_promises(kernel)
     return kernel
 
 
