@@ -55,7 +55,7 @@ def _parse_entry(number: int, entry: Any) -> tuple[Case, Tuning]:
     if not isinstance(entry, dict):
         raise ValueError(f"entry {number} is not an object")
     try:
-        entry = Case._field_defaults | entry
+        entry = {"batch": 1} | entry
         case = Case(*(entry[name] for name in Case._fields))
         for name, kind in Case.__annotations__.items():
             if type(entry[name]) is not kind:
