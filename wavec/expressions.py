@@ -21,6 +21,8 @@ CHECK_LOOKUP: ContextVar[Callable[[object, FrameType], None] | None] = ContextVa
 def _binary(name: str, swapped: bool = False) -> Callable[["Expression", object], Any]:
     def method(self: "Expression", other: object) -> Any:
         if not isinstance(other, Expression | numbers.Integral):
+            if name in ("eq", "ne") and isinstance(other, numbers.Real):  # which Python would call unequal
+                raise TraceError(f"{self} cannot be compared with {other!r}", "Compare a symbol with an int.")
             return NotImplemented
         left, right = self.term, any_term(other)
         return Expression(combine(name, right, left) if swapped else combine(name, left, right))

@@ -92,6 +92,14 @@ def test_a_changed_set_is_seen():
     assert_follows(lambda: max(options), options.add)
 
 
+def test_a_changed_attribute_of_a_function_is_seen():
+    def source():
+        return source.scale
+
+    source.scale = 1234
+    assert_follows(source, lambda value: setattr(source, "scale", value))
+
+
 @dataclass(slots=True)
 class Slotted:
     scale: int

@@ -33,6 +33,8 @@ def widths():
         lambda count: BN + 1 in frozenset(range(9)),
         lambda count: BN in {4, M},
         lambda count: 4 in {M, BN},
+        lambda count: bool({BN} & {4, 8}),
+        lambda count: {BN} <= SIZES,
         lambda count: (M, BN) in {(4, 8)},
         lambda count: BN in WIDTHS.keys(),  # noqa: SIM118
         lambda count: {4: 7}.get(BN, 0),
@@ -53,6 +55,11 @@ def test_looking_among_numbers_is_an_error(function):
     assert (caught.value.location.file, caught.value.location.line) == (__file__, function.__code__.co_firstlineno)
 
 
+def test_comparing_a_symbol_with_a_float_is_an_error():
+    with pytest.raises(wv.TraceError, match="BN cannot be compared with 4"):
+        kernel_of([adding(lambda count: BN in (4.0, 8.0))]).compile()
+
+
 @functools.cache
 def rank(dim):
     return len(repr(dim))
@@ -70,6 +77,7 @@ KEYED = [
     (lambda count: {M: 1, N: 2}[N], 2),
     (lambda count: {M: 1}.get(N, 5), 5),
     (lambda count: N in {M, N}, 1),
+    (lambda count: len({M, N} - {N}) + 1, 2),
     (lambda count: dict(zip((M, N), (3, 4), strict=True)).get(N), 4),
     (lambda count: SETTINGS.ranks.get(BN, 0) + SETTINGS.ranks[N], 2),
     (lambda count: len({dim: 0 for dim in (M, N, M)}), 2),  # noqa: C420

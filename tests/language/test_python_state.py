@@ -67,6 +67,7 @@ CHANGING = {
     "generator expression": (lambda: (1 for _ in range(2)), lambda it, i: next(it, 7)),
     "zip": (lambda: zip([1, 1, 5], "abc", strict=True), lambda it, i: next(it)[0]),
     "bound method": (lambda: [3, 2, 1].pop, lambda take, i: take()),
+    "bound method, equal items": (lambda: [5, 1, 1].pop, lambda take, i: take()),
     "bound iterator": (lambda: functools.partial(next, iter([1, 2, 3])), lambda take, i: take()),
     "new key, traced": (dict, lambda d, i: stored(d, "s", d.get("s", 0) + i)),
     "new key": (dict, lambda d, i: stored(d, "s", d.get("s", 0) + 1)),
@@ -144,6 +145,7 @@ def logs(total, count):
     for i in wv.range(count):
         notes.append(f"turn {i}")
         record(notes, "again")
+        notes += ["more"]
         LOG.append("loop")
         with wv.when(count > 0):
             LOG.append("branch")
@@ -161,10 +163,12 @@ def caches(total, count):
 
 
 def temporaries_in_containers(total, count):
-    values, stack = {}, []
+    values, stack, buffer = {}, [], []
     for i in wv.range(count):
         values["twice"] = 2 * wv.cast(i, i32)
-        stack.append(1)
+        buffer.clear()
+        buffer.append(1)
+        stack.append(sum(buffer))
         total += values["twice"] + stack.pop() + next(iter([1, 2]))
 
 
@@ -182,7 +186,7 @@ def test_logs_caches_and_temporaries_are_no_error(anywhere, capsys):
     kernel_of([logs, caches, temporaries_in_containers, takes_before_the_loop])(out.array, 3)
     out.check([3, 45, 12, 9])
     assert LOG == ["loop", "branch"]
-    assert capsys.readouterr().out == "2 again\n"
+    assert capsys.readouterr().out == "3 again\n"
 
 
 def test_a_loop_that_changes_nothing_runs_once_in_python(capsys):

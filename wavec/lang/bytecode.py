@@ -137,14 +137,23 @@ def _callee(listing: Listing, place: int) -> str | None:
     return last and f"{'.' * (last.opname in _ATTRIBUTE_LOADS)}{last.argval}"
 
 
-def _only_fills(listing: Listing, place: int) -> bool:
+def _users(listing: Listing, place: int) -> Iterator[int]:
+    """The instructions that an instruction's value goes into, innermost first."""
+    return (at for at in range(place + 1, len(listing)) if _operands(listing, at) <= place)
+
+
+def _only_fills(listing: Listing, place: int, name: str) -> bool:
     """Whether what an instruction loads is just added to, printed, or handed whole to a helper."""
-    around = [at for at in range(place + 1, len(listing)) if _operands(listing, at) <= place]
+    around = list(_users(listing, place))
     if not around or any(_callee(listing, at) == "print" for at in around):
         return bool(around)
+    if isinstance(pair := listing[place].argval, tuple) and pair[0] != name:  # only the first of two has a position
+        around = [place + 1]
     user, callee = listing[around[0]], _callee(listing, around[0])
     if callee is not None:
-        return callee.isidentifier() and not hasattr(builtins, callee)
+        return callee[1:] in _FILLING if callee.startswith(".") else not hasattr(builtins, callee)
+    if user.argrepr == "+=":
+        return _operands(listing, around[0]) == place
     return user.opname in ("STORE_ATTR", "STORE_SUBSCR") or (
         user.opname in _ATTRIBUTE_LOADS and user.argval in _FILLING
     )
@@ -155,7 +164,7 @@ def _reads(listing: Listing, ahead: Iterable[dis.Instruction], name: str) -> boo
         names = each.argval if "_FAST_" in each.opname and type(each.argval) is tuple else (each.argval,)
         return "LOAD" in each.opname and each.opname != "LOAD_CLOSURE" and name in names
 
-    return any(not _only_fills(listing, _at(listing, each.offset)) for each in ahead if loads(each))
+    return any(not _only_fills(listing, _at(listing, each.offset), name) for each in ahead if loads(each))
 
 
 def is_consulted(frame: FrameType, name: str) -> bool:
@@ -170,7 +179,7 @@ def is_consulted(frame: FrameType, name: str) -> bool:
 @dataclass(frozen=True)
 class Search:
     """An expression that looks in a table: a "subscript", a "test" such as `in` or `.get`, or a set "display" that
-    `in` is about to search."""
+    an operator is about to compare."""
 
     kind: str
     start: int  # the offset of its first instruction
@@ -193,8 +202,9 @@ def _named(frame: FrameType, instructions: Listing) -> list[object]:
 def current_search(frame: FrameType) -> Search | None:
     listing, place = _listing(frame), _place(frame)
     each = listing[place]
-    if each.opname == "BUILD_SET" and listing[place + 1].opname == "CONTAINS_OP":
-        kind, place = "display", place + 1
+    user = next(_users(listing, place), place) if each.opname == "BUILD_SET" else place
+    if user != place and listing[user].opname in ("CONTAINS_OP", "COMPARE_OP", "BINARY_OP"):
+        kind, place = "display", user
     elif each.opname == "CONTAINS_OP" or _callee(listing, place) in _TESTS:
         kind = "test"
     elif each.opname == "BINARY_SUBSCR" or (each.opname, each.argrepr) == ("BINARY_OP", "[]"):

@@ -121,6 +121,7 @@ class Captures:
             if not _is_library(thing.__globals__.get("__name__", ""), self._home):
                 self._visit_function(thing)
             self._visit(getattr(thing, "__wrapped__", None))
+            self._holders += [(thing, set())] * bool(vars(thing).keys() - {"__wrapped__"})
         elif isinstance(thing, staticmethod | classmethod):
             self._visit(thing.__func__)
         elif isinstance(thing, property):

@@ -141,7 +141,10 @@ class _Loop:
         carries, length = _Carries(), trace.length
         arguments = (scalar(i64), *(scalar(boolean) for _ in entered), *carries.carried)
         snapshot, watched = Snapshot(), None if trace.doubt else watch_everything()
+        lengths = [(each, len(each)) for each in (watched.lists if watched else ())]
         scope, body = yield from self._turn(frame, snapshot, carries, arguments)
+        if any(len(each) < length for each, length in lengths):
+            raise _unsteady(scope)
         if watched is not None and (snapshot.grew or watched.changed()):
             # Only a second turn can tell a cache or a log from state that the body depends on.
             trace.length, trace.doubt, logs = length, _unsteady(scope), [(each, len(each)) for each in watched.lists]

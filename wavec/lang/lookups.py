@@ -8,6 +8,7 @@ asks, so it is found among what the asking expression names.
 import numbers
 from collections.abc import Iterator, Mapping
 from collections.abc import Set as AbstractSet
+from itertools import chain
 from types import FrameType
 
 from wavec.errors import Location, TraceError, is_internal
@@ -37,9 +38,10 @@ def _tables(thing: object, depth: int = 0) -> Iterator[AbstractSet[object] | Map
 
 
 def _is_among_numbers(search: Search, keyed_here: bool) -> bool:
-    if search.kind == "display":  # as in `4 in {BM, BN}`
-        return any(isinstance(thing, numbers.Number) for thing in search.named)
     tables = [table for thing in search.named for table in _tables(thing)]
+    if search.kind == "display":  # as in `4 in {BM, BN}`
+        keys = chain(search.named, *tables)
+        return any(isinstance(key, numbers.Number) for key in keys)
     if keyed_here or any(holds(key, (Expression, Scoped)) for table in tables for key in table):
         return False
     if not tables:  # a subscript that misses raises an error of its own

@@ -127,7 +127,7 @@ class Snapshot:
     """Python's state as a region opens. A second turn of a loop compares only the variables that the `first` did."""
 
     def __init__(self, first: "Snapshot | None" = None) -> None:
-        self.grew = False
+        self.grew, self._is_second = False, first is not None
         self._frames: dict[FrameType, dict[str, Leaves]] = {}
         for frame in () if current().doubt and not first else _kernel_frames():
             variables = {name: each for name, each in _variables(frame).items() if not first or first._has(frame, name)}
@@ -151,15 +151,16 @@ class Snapshot:
                     self.grew = True
 
     def _find_added(self, before: Leaves, after: Leaves, added: list[str], scope: Scope) -> TraceError | None:
-        """A container may grow if it is only filled, as a log is. In a loop any but a list may, as a cache does, since
-        a second turn then shows whether that matters."""
+        """A container may grow if it is only filled, as a log is. In a loop's first turn any may, as a cache does."""
+        if scope.kind == "loop" and not self._is_second:
+            return None
         for path in added:
             holder = next(
                 path[:end] for end in reversed(range(len(path))) if path[end] in ".[" and path[:end] in before
             )
             in_list = isinstance(kind := before[holder], _Container) and issubclass(kind.kind, list | deque)
             is_local = isinstance(value := after[path], Scoped) and not value._scope.is_open
-            if in_list or not (scope.kind == "loop" or is_local or isinstance(value, _Container) or value is None):
+            if in_list or not (is_local or isinstance(value, _Container) or value is None):
                 attribute = re.match(r"\.(\w+)", path[len(holder) :])
                 name = attribute[1] if attribute else re.findall(r"[^\W\d]\w*", holder)[-1]
                 if any(is_consulted(frame, name) for frame in self._frames):
