@@ -11,8 +11,9 @@ from wavec.bench.harness.shape import Shape
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    folder, shape = parser.parse_args().folder, Shape(640, 256, 512)
-    paths = plot_ownership(shape, (128, 128, 64), 4, folder) + plot_sawtooth(sweep_sawtooth(shape, "gfx942", 5), folder)
+    folder = parser.parse_args().folder
+    paths = plot_ownership(Shape(640, 256, 512), (128, 128, 64), 4, folder)
+    paths += plot_sawtooth(sweep_sawtooth(Shape(16384, 9728, 8192), "gfx942", 5), folder)
     print(*paths, sep="\n")
 
 
