@@ -52,7 +52,8 @@ def one_place(edges: Edges) -> Edges:
     return edges
 
 
-def _exists(edge: Edge) -> Value:
+def _count(edge: Edge) -> Value:
+    """How many of the tile's elements exist along the edge's dimension."""
     if edge.number is None:
         raise TraceError(
             f"this tile may come from different places along {edge.dim}, so its edge cannot be masked",
@@ -64,9 +65,13 @@ def _exists(edge: Edge) -> Value:
     size = build.term(trace.tile_size(edge.dim))
     extent = build.term(edge.dim) if edge.view is None else build.define(Extent(*edge.view), TileType((), i64))
     left = build.compute("sub", extent, build.compute("mul", number, size))
-    count = build.compute(
+    return build.compute(
         "select", build.compute("lt", number, 0), 0, build.compute("max", build.compute("min", left, size), 0)
     )
+
+
+def _exists(edge: Edge) -> Value:
+    build, count = current().builder, _count(edge)
     return build.compute("lt", build.define(Iota(), TileType((edge.dim,), i32)), build.cast(count, i32))
 
 
@@ -74,4 +79,18 @@ def fill_padding(value: Value, edges: Edges, filler: Value) -> Value:
     """`value` where its elements exist, and `filler` elsewhere."""
     for edge in edges:
         value = current().builder.compute("select", _exists(edge), value, filler)
+    return value
+
+
+def fill_past(value: Value, own: Edges, others: Edges, filler: Value) -> Value:
+    """`value`, which has `filler` past its `own` edges already, with it past the `others` too.
+
+    Two views often turn out to have one extent. The comparison of their counts then folds, and the mask goes with it.
+    """
+    build = current().builder
+    for other in (edge for edge in others if edge not in own):
+        filled = fill_padding(value, (other,), filler)
+        for edge in own:
+            filled = build.compute("select", build.compute("lt", _count(other), _count(edge)), filled, value)
+        value = filled
     return value

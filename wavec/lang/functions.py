@@ -10,7 +10,7 @@ from wavec.errors import TraceError
 from wavec.expressions import Expression, any_term
 from wavec.ir.core import TileType, Value
 from wavec.ir.ops import Mma
-from wavec.lang.edges import along, fill_padding, merge, one_place
+from wavec.lang.edges import along, fill_padding, fill_past, merge, one_place
 from wavec.lang.register import broadcast_to, note_use, tile_dims
 from wavec.lang.scope import current
 from wavec.lang.values import Operand, Traced, apply, as_operand, compute, describe, unify
@@ -121,6 +121,9 @@ def mma(left: object, right: object) -> Traced:
     (depth,), build = shared, current().builder
     zero = build.constant(0.0 if first.dtype.is_float else 0, first.dtype)
     masked = [without_padding(replace(o, edges=()) if o.zero_padded else o, depth, zero) for o in operands]
+    if first.dtype.is_float:  # one operand's zeros would not cancel the other's infinities and NaNs
+        ends = [along(operand.edges, depth) for operand in operands]
+        masked = [fill_past(*each, zero) for each in zip(masked, ends, ends[::-1], strict=True)]
     kind = TileType(tuple(dim for dim in (*first.dims, *second.dims) if dim != depth), accumulator_of(first.dtype))
     start = build.constant(0.0 if kind.dtype.is_float else 0, kind.dtype, kind.dims)
     edges = tuple(edge for edge in merge(*(operand.edges for operand in operands)) if edge.dim != depth)

@@ -54,6 +54,8 @@ class _Folder:
             return Constant(trips, results=op.results, location=op.location)
         if op.operator not in terms.OPERATORS or op.result.dims or op.operands[0].dtype is not i64:
             return op
+        if op.operator == "lt" and op.operands[0] is op.operands[1]:
+            return Constant(False, results=op.results, location=op.location)
         left, right = (str(place) if number is None else number for place, number in enumerate(known))
         folded = terms.combine(op.operator, left, right)
         if isinstance(folded, int) and abs(folded) < 2**63:
