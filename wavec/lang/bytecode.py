@@ -145,10 +145,12 @@ def _users(listing: Listing, place: int) -> Iterator[int]:
 def _only_fills(listing: Listing, place: int, name: str) -> bool:
     """Whether what an instruction loads is just added to, printed, or handed whole to a helper."""
     around = list(_users(listing, place))
-    if not around or any(_callee(listing, at) == "print" for at in around):
-        return bool(around)
+    if any(_callee(listing, at) == "print" for at in around):
+        return True
     if isinstance(pair := listing[place].argval, tuple) and pair[0] != name:  # only the first of two has a position
         around = [place + 1]
+    if not around:
+        return False
     user, callee = listing[around[0]], _callee(listing, around[0])
     if callee is not None:
         return callee[1:] in _FILLING if callee.startswith(".") else not hasattr(builtins, callee)
