@@ -116,11 +116,11 @@ def specialize(kernel: Kernel, fixed: Mapping[str, int]) -> Kernel:
             return [Constant(fixed[op.name], results=op.results, location=op.location)]
         return [Allocate(results=op.results, location=op.location) if isinstance(op, Scratch) else op]
 
+    check_promises(kernel)  # before dead reads are removed
     buffers = {op.result: _sized(op, fixed) for op in walk(kernel.body.ops) if isinstance(op, Scratch)}
     kernel = rewrite_kernel(replace(kernel, fixed=dict(fixed)), fix)
     kernel = simplify(retype(kernel, buffers) if buffers else kernel)
     _check_sizes(kernel)
-    check_promises(kernel)
     return kernel
 
 
