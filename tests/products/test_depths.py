@@ -70,10 +70,10 @@ def test_it_does_in_the_interpreter_too(host_backend):
 
 @wv.kernel(Tile(M, 16), Tile(N, 16), Tile(K, 16), Grid(1))
 def other_places(a: Memory[M, K, f32], b: Memory[K, N, f32], out: Memory[3, M, N, f32]):
-    last = wv.read(a[wv.tile(M, 0), wv.tile(K, 1)])
-    wv.write(wv.mma(last, wv.read(b)), out[0])
-    wv.write(wv.mma(last, wv.unmasked(wv.read(b.slice(K, 0, 10)), np.inf)), out[1])
-    wv.write(wv.mma(wv.unmasked(last), wv.read(b)), out[2])
+    last, first = wv.read(a[wv.tile(M, 0), wv.tile(K, 1)]), wv.tile(K, 0)
+    wv.write(wv.mma(last, wv.read(b[first])), out[0])
+    wv.write(wv.mma(last, wv.unmasked(wv.read(b.slice(K, 0, 10)[first]), np.inf)), out[1])
+    wv.write(wv.mma(wv.unmasked(last), wv.read(b[first])), out[2])
 
 
 def test_so_does_a_tile_at_the_edge_but_not_one_that_is_unmasked(backend):
