@@ -33,6 +33,8 @@ def private_uses(tree):
             case ast.Attribute(attr=name) | ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name)), *_]):
                 if PRIVATE.fullmatch(name) and (name not in OURS or ast.unparse(node).startswith("torch")):
                     yield ast.unparse(node)
+            case ast.Constant(str(text)) if re.fullmatch(r"torch[\w.]*\._[a-zA-Z][\w.]*", text):
+                yield text
             case ast.Import() | ast.ImportFrom():
                 if re.match(r"\w+ torch\b.*[. ]_(?!_)", ast.unparse(node)):
                     yield ast.unparse(node)
@@ -51,6 +53,7 @@ def test_no_other_file_uses_them():
         "tensor._version",
         "getattr(op, '_schema')",
         "import torch._dynamo",
+        "import_module('torch._dynamo')",
         "from torch import _C",
         "from torch.utils._pytree import tree_map",
     ],

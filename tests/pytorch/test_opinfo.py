@@ -33,6 +33,8 @@ def test_samples(info, dtype):
     assert samples
     for sample in samples:
         args = [sample.input, *sample.args]
+        if not dtype.is_floating_point:  # torch 2.8's samples have fractions for factors, which wavec refuses
+            sample.kwargs = {name: round(factor) for name, factor in sample.kwargs.items()}
         exact = info.op(*map(widen, args), **sample.kwargs)
         if dtype.is_floating_point:
             # Half a unit for the one rounding, and a little of the terms' size for the sums.

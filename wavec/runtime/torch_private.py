@@ -20,6 +20,24 @@ def when_dynamo_is_imported(hook: Callable[[], object]) -> None:
     wrapt.register_post_import_hook(lambda _: hook(), "torch._dynamo")
 
 
+def guard_identity(thing: object) -> None:
+    """Makes the graph that Dynamo is tracing serve only this very object.
+
+    Taking its `id` does that too, but older releases then still take any closure with the same code for the same.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        torch._dynamo.comptime.comptime(_install_identity_guard)
+
+
+def _install_identity_guard(frame: Any) -> None:
+    variable, guards = (
+        frame.get_local("thing")._i_will_not_complain_if_bc_breaks_VariableTracker(),
+        torch._dynamo.guards,
+    )
+    if variable.source and not isinstance(variable, torch._dynamo.variables.UserMethodVariable):  # made at each use
+        guards.install_guard(variable.source.make_guard(guards.GuardBuilder.ID_MATCH))
+
+
 def extension_file() -> str:
     """The shared library that links all of torch's others, the GPU's runtime among them."""
     return str(torch._C.__file__)

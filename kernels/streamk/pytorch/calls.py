@@ -13,7 +13,7 @@ from wavec.dtypes import as_dtype
 from wavec.kernels.streamk.config import GemmConfig
 from wavec.kernels.streamk.pytorch import ops
 from wavec.kernels.streamk.pytorch.encoding import encode_config, name_epilogue
-from wavec.runtime.torch_private import watch_probe
+from wavec.runtime.torch_private import guard_identity, watch_probe
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _THIS = sys.modules[__name__]
@@ -72,7 +72,10 @@ def matmul(
 ) -> Any:
     b, out_dtype, code = _tensor("b", b), _torch_dtype(out_dtype), encode_config(config)
     tensors = [_operand("operands", each, a) for each in operands]
-    name = None if epilogue is None else name_epilogue(epilogue, id(epilogue))
+    name = None
+    if epilogue is not None:
+        guard_identity(epilogue)
+        name = name_epilogue(epilogue, id(epilogue))
     if out is None:
         if name is None:
             return ops.matmul(a, b, out_dtype=out_dtype, config=code)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 import torch
-import wrapt
 
 from wavec.ir.schedule import PIPELINES
 from wavec.kernels.streamk.config import GemmConfig, Schedule
 from wavec.runtime.config import HandOff
+from wavec.runtime.torch_private import when_dynamo_is_imported
 
 _SCHEDULES, _HAND_OFFS, _PIPELINES = (None, *get_args(Schedule)), get_args(HandOff), (None, *PIPELINES)
 _epilogues: weakref.WeakValueDictionary[str, Callable[..., Any]] = weakref.WeakValueDictionary()
@@ -63,4 +63,4 @@ def find_epilogue(name: str) -> Callable[..., Any]:
     return function
 
 
-wrapt.register_post_import_hook(lambda _: torch.compiler.assume_constant_result(name_epilogue), "torch._dynamo")
+when_dynamo_is_imported(lambda: torch.compiler.assume_constant_result(name_epilogue))
