@@ -7,7 +7,7 @@ from typing import Any
 import wavec as wv
 from wavec.kernels.reduce.kernel import BC, BR, BS, BT, SPLITS, G, T, reduce_kernel
 from wavec.kernels.reduce.operations import BITWISE, NAMES, WITH_IDENTITY, find_operation
-from wavec.runtime.arrays import Array, describe, is_tensor
+from wavec.runtime.arrays import Array, check_storage, describe, is_tensor
 from wavec.runtime.devices import find_device
 from wavec.runtime.results import allocator
 from wavec.runtime.workspace import give_back_workspace, take_workspace
@@ -63,7 +63,9 @@ def reduce(x: Any, op: str) -> Any:
     """
     if not isinstance(op, str) or op not in NAMES:
         raise ValueError(f"`op` is {op!r}, but must be one of {', '.join(NAMES)}")
-    x = x.resolve_neg() if is_tensor(x) else x
+    if is_tensor(x) and x.is_neg():
+        check_storage("x", x)
+        x = x.resolve_neg()
     array = describe("x", x)
     if array.dtype not in _DTYPES or (op in BITWISE and array.dtype.is_float):
         raise TypeError(

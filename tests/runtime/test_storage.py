@@ -46,6 +46,14 @@ def test_a_warm_call_sees_the_storage_go_and_come_back(backend, case, offset):
     call(tensor.fill_(1), other)
 
 
+@pytest.mark.parametrize("case", ["autocast", "negated matmul", "negated reduce"])
+def test_nothing_copies_it_before_it_is_refused(case):
+    tensor = torch.full((64, 64), 2j).conj().imag if "negated" in case else torch.nn.Parameter(torch.ones(64, 64))
+    tensor.untyped_storage().resize_(0)
+    with torch.autocast("cpu", enabled=case == "autocast"), pytest.raises(ValueError, match="was freed"):
+        reduce(tensor, "sum") if "reduce" in case else matmul(torch.ones(64, 64), tensor)
+
+
 def test_a_view_needs_only_the_storage_that_it_reaches():
     whole, out = torch.ones(8, 64), torch.empty(8, 32)
     left, right, empty = whole[:, :32], whole[:, 32:], whole[8:, :32]

@@ -1,5 +1,6 @@
 """Defines an op with `torch.library`, with all that torch's transforms need of it."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from wavec.pytorch.aliasing import keep_apart_in_graphs
 from wavec.pytorch.autograd import Derivative, autograd_kernel
 from wavec.pytorch.staging import STAGERS, KernelCall
+from wavec.runtime.arrays import check_storage
 from wavec.runtime.torch_private import excluding, schema_of
 
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
@@ -26,22 +28,32 @@ def without_autocast(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _readable(declared: Any, tensor: Any) -> Any:
+    """For a tensor that torch is about to copy, which it would do from storage that has been freed."""
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter):
+        with contextlib.suppress(RuntimeError):  # it has none, as under vmap
+            check_storage(declared.name, tensor)
+    return tensor
+
+
 def _autocast_kernel(op: Any, device_type: str, count: int) -> Callable[..., Any]:
     below_autocast = excluding(_AUTOCAST_KEYS[device_type])
+    parameters = schema_of(op).arguments
 
-    def lower(arg: Any) -> Any:
+    def lower(declared: Any, arg: Any) -> Any:
         eligible = isinstance(arg, torch.Tensor) and arg.dtype in _AUTOCAST_DTYPES and arg.device.type == device_type
-        return arg.to(torch.get_autocast_dtype(device_type)) if eligible else arg
+        return _readable(declared, arg).to(torch.get_autocast_dtype(device_type)) if eligible else arg
 
     def kernel(*args: Any, **keywords: Any) -> Any:
         with below_autocast():
-            return op(*map(lower, args[:count]), *args[count:], **keywords)
+            return op(*map(lower, parameters, args[:count]), *args[count:], **keywords)
 
     return kernel
 
 
 def _negation_kernel(op: Any) -> Callable[..., Any]:
-    """torch's own handling of lazily negated views takes an op that writes an argument to return it."""
+    """torch's own handling of lazily negated views takes an op that writes an argument to return it, and reads
+    freed storage."""
 
     def resolve(declared: Any, arg: Any) -> Any:
         if isinstance(arg, list):
@@ -50,7 +62,7 @@ def _negation_kernel(op: Any) -> Callable[..., Any]:
             return arg
         if declared.alias_info is not None:
             raise ValueError(f"`{declared.name}` is a lazily negated view, which cannot be written")
-        return arg.resolve_neg()
+        return _readable(declared, arg).resolve_neg()
 
     return lambda *args, **keywords: op(*map(resolve, schema_of(op).arguments, args), **keywords)
 
@@ -99,8 +111,8 @@ def define_op(
     torch.library.register_vmap(name, lambda *args, **keywords: batch(op, *args, **keywords), lib=library)
     for device_type, key in _AUTOCAST_KEYS.items() if autocast else ():
         library.impl(short, _autocast_kernel(op, device_type, autocast), key)
+    library.impl(short, _negation_kernel(op), "Negative")
     if schema_of(op).is_mutable:
-        library.impl(short, _negation_kernel(op), "Negative")
         _libraries.append(keep_apart_in_graphs(op, schema, run, fake, library))
     _libraries.append(library)
     STAGERS[name] = stage
