@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+# Only a ROCm build of torch can reach an AMD GPU, so if PYTHON has one, .venv borrows it and pins no other.
+BORROWED = $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/rocm-torch.pth
+INSTALL = $(BIN)/python -m pip install $$([ -s "$(BORROWED)" ] || echo --constraint constraints.txt) --editable
 
 .PHONY: run test lint format install
 
@@ -40,3 +42,5 @@ install: | $(BIN)/python
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+	@[ ! -e /dev/kfd ] || $(PYTHON) -c 'import torch; assert torch.version.hip; print(torch.__path__[0] + "/..")' \
+		> "$(BORROWED)" 2> /dev/null || true

@@ -4,12 +4,11 @@ import dataclasses
 
 from wavec.bench.harness.results import Results
 from wavec.bench.harness.shape import Shape
-from wavec.bench.harness.sweeps import Progress, sweep, units_of
+from wavec.bench.harness.sweeps import Progress, sweep, target_named, units_of
 from wavec.kernels.streamk import GemmConfig
 from wavec.kernels.streamk.choose import choose
 from wavec.kernels.streamk.config import SCHEDULES
 from wavec.kernels.streamk.problem import count_tiles
-from wavec.targets.lookup import find_target
 
 _WAVES, _POINTS_A_WAVE = 4, 8
 _LEAST_ROWS = 8  # of tiles, for a shape so wide that one row fills several waves
@@ -25,7 +24,7 @@ def _row_counts(columns: int, units: int) -> list[int]:
 
 def sweep_sawtooth(like: Shape, target: str, rounds: int, progress: Progress | None = None) -> Results:
     """Each schedule on shapes that differ from `like` only in M, with its default tile and one workgroup a unit."""
-    model = find_target(target)
+    model = target_named(target)
     units = units_of(model)
     tile = choose(like.problem, model, units, GemmConfig(), like.form).tile
     columns, _ = count_tiles(like.problem._replace(m=1), tile, like.batch)

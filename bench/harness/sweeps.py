@@ -38,6 +38,12 @@ def locate(target: Target) -> str | None:
     return "cpu"
 
 
+def target_named(name: str) -> Target:
+    """A GPU that is here has its own count of chiplets, on which the default config depends."""
+    target = find_target(name)
+    return find_device(location).target if isinstance(target, Gpu) and (location := locate(target)) else target
+
+
 def units_of(target: Target) -> int:
     location = locate(target)
     return (
@@ -92,7 +98,7 @@ def sweep(
 
     `progress` is told the shapes done, their total, and what comes next. Ctrl-C returns what there is so far.
     """
-    listed, model = _distinct(shapes), find_target(target)
+    listed, model = _distinct(shapes), target_named(target)
     if type(rounds) is not int or not 1 <= rounds <= MAX_ROUNDS:
         raise ValueError(f"rounds is {rounds!r}, but takes a whole number from 1 to {MAX_ROUNDS}")
     if kernel is not None and not callable(kernel):
@@ -139,7 +145,7 @@ def tune(
 
     A winner that was timed while other processes took the cores is stored only with `keep_noisy`.
     """
-    listed, model = _distinct(shapes), find_target(target)
+    listed, model = _distinct(shapes), target_named(target)
     if locate(model) is None:
         raise ValueError(f"tuning stores only what was measured, and there is no {target} here to measure")
     check_tuning_file()

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import wavec as wv
 from wavec.dtypes import DType, accumulator_of
 from wavec.expressions import MAX_SYMBOL
-from wavec.kernels.streamk.choose import choose, with_tuning
+from wavec.kernels.streamk.choose import choose
 from wavec.kernels.streamk.config import GemmConfig, Schedule, Tile
 from wavec.kernels.streamk.cuts import piece_argument
 from wavec.kernels.streamk.kernel import BK, BM, BN, G, streamk_kernel
 from wavec.kernels.streamk.pieces import cut_evenly
 from wavec.kernels.streamk.problem import Form, Problem, band_height, count_tiles
 from wavec.kernels.streamk.storage import packed_form, packed_matrices
+from wavec.kernels.streamk.tuning import case_of, find_tuning, warn_unusable
 from wavec.runtime.arrays import Array
 from wavec.runtime.classify import row_major
 from wavec.runtime.compiled import CompiledKernel
@@ -22,7 +23,7 @@ from wavec.targets.model import Gpu, Target
 
 MAX_WORKSPACE_BYTES = 8 << 30
 _MAX_ITERATIONS = 1 << 62
-_PLAIN = Form()
+_OPEN, _PLAIN = GemmConfig(), Form()
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,32 @@ class Plan:
         return a, b, c, partial_buffer, arrivals, *self.scalars, *more
 
 
+def _refusal(problem: Problem, target: Target, units: int, config: GemmConfig, form: Form) -> str | None:
+    """Why a config cannot run, if it cannot. Only the compiler knows what fits a target."""
+    try:
+        plan_gemm(problem, target, units, config, form)
+        compile_gemm(problem, form.layout, target, units, config)
+    except wv.ConfigError as error:
+        return error.cause
+    return None
+
+
+def _with_tuning(problem: Problem, target: Target, units: int, config: GemmConfig, form: Form) -> GemmConfig:
+    """A winner was measured as a whole and on known sizes, so it joins no choice of the user's and serves no groups."""
+    if config != _OPEN or not form.exact:
+        return config
+    tuning = find_tuning(case := case_of(problem, form.layout, target, units, form.copies))
+    if tuning is None or tuning.config == _OPEN:
+        return config
+    if cause := _refusal(problem, target, units, tuning.config, form):
+        warn_unusable(case, cause)
+        return config
+    return tuning.config
+
+
 def plan_gemm(problem: Problem, target: Target, units: int, config: GemmConfig, form: Form = _PLAIN) -> Plan:
     """`units` counts the device's compute units, or CPU threads."""
-    return _plan(problem, target, units, with_tuning(problem, target, units, config, form), form)
+    return _plan(problem, target, units, _with_tuning(problem, target, units, config, form), form)
 
 
 @functools.lru_cache(maxsize=1024)
