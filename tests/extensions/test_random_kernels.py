@@ -63,12 +63,14 @@ class Writer:
             lambda: wv.select(first < self.tile(0), first // 3, self.tile(depth - 1)),
             lambda: first - wv.reduce(self.tile(depth - 1), self.rng.choice([M, N]), self.rng.choice(["sum", "min"])),
             lambda: first ^ self.scalar(),
+            lambda: wv.cast(wv.cast(first * 37, wv.i8, saturate=True), i32),
             lambda: first + self.product(),
             lambda: self.through_scratch(first),
         )
 
     def loop(self, depth):
-        for _ in wv.range(self.scalar() % 3):
+        step = self.rng.choice([1, 1, 3, -2])
+        for _ in wv.range(0, self.scalar() % 3 * step, step):
             self.block(depth - 1)
 
     def branch(self, depth):
