@@ -81,7 +81,7 @@ def sum_far_away(x: Memory[N, i32], number: Memory[1, i64], out: Memory[2, i32])
     wv.write(wv.read(x[far]), out[1])
 
 
-@pytest.mark.parametrize("number", [2**29, 2**32, -(2**61), -(2**63)])
+@pytest.mark.parametrize("number", [2**29, 2**32, 2**61, 2**62, 2**63 - 1, -(2**61), -(2**63)])
 def test_a_huge_index_does_not_wrap_into_the_memory(anywhere, number):
     out = poisoned((2,), i32)
     sum_far_away(np.ones(20, np.int32), np.array([number]), out.array)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from wavec.dtypes import i32, i64
 from wavec.errors import TraceError
+from wavec.expressions import MAX_SYMBOL
 from wavec.ir.core import TileType, Value
 from wavec.ir.ops import Iota
 from wavec.ir.views import Extent
@@ -64,7 +65,7 @@ def _count(edge: Edge) -> Value:
     number = edge.number if isinstance(edge.number, Value) else build.term(edge.number)
     size = build.term(trace.tile_size(edge.dim))
     extent = build.term(edge.dim) if edge.view is None else build.define(Extent(*edge.view), TileType((), i64))
-    left = build.compute("sub", extent, build.compute("mul", number, size))
+    left = build.compute("sub", extent, build.compute("mul", build.compute("min", number, MAX_SYMBOL), size))
     return build.compute(
         "select", build.compute("lt", number, 0), 0, build.compute("max", build.compute("min", left, size), 0)
     )
