@@ -150,7 +150,8 @@ def plan_mfma(
             transposed[dim] = Distribution.of({depth: deep, dim: free})
     contiguous = {dim: dim if dim in transposed else depth for dim in operands}
     alone = (dim for dim, other in itertools.permutations(split) if split[other] == 1 and sources[dim] == depth)
-    private = tuple(alone) if not phased and run * itemsize >= gpu.vector_bytes else ()
+    fitting = (dim for dim in alone if 2 * operands[dim].registers(itemsize) <= gpu.loadable_registers)  # two stages
+    private = tuple(fitting) if not phased and run * itemsize >= gpu.vector_bytes else ()
     return MatrixPlan(
         vector_dim,
         other_dim,
