@@ -47,6 +47,8 @@ def widths():
         lambda count: wv.workgroup() in {0},
         lambda count: WIDTHS.get(count + 1, 0),
         lambda count: {3: 7}[count],
+        lambda count: {3: 7}.setdefault(count, 0),
+        lambda count: SIZES.isdisjoint([BN]),
     ],
 )
 def test_looking_among_numbers_is_an_error(function):

@@ -1,25 +1,23 @@
 """What the tracer needs to know about the Python code around a loop, a branch or a lookup."""
 
 import bisect
-import builtins
 import dis
 import functools
 import inspect
 import re
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
 from wavec.errors import is_internal
 
 _WORK = ("CALL", "BINARY", "STORE", "LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "FOR_ITER")
-_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST")
+CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RERAISE", "RAISE_VARARGS")
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
-_FILLING = ("append", "extend", "add", "update")
-_TESTS = (".get", ".pop", ".__contains__")
+ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_TESTS = (".get", ".pop", ".setdefault", ".__contains__", ".contains", ".isdisjoint", ".issuperset")
 _CALLS = ("CALL", "PRECALL", "KW_NAMES")
 
 Listing = tuple[dis.Instruction, ...]
@@ -31,24 +29,24 @@ def _instructions(code: CodeType, file: str, first_line: int) -> Listing:
     return tuple(each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
 
 
-def _listing(frame: FrameType) -> Listing:
-    return _instructions(frame.f_code, frame.f_code.co_filename, frame.f_code.co_firstlineno)
+def listing_of(code: CodeType) -> Listing:
+    return _instructions(code, code.co_filename, code.co_firstlineno)
 
 
-def _at(listing: Listing, offset: int) -> int:
+def place_at(listing: Listing, offset: int) -> int:
     return bisect.bisect_right(listing, offset, key=lambda each: each.offset) - 1
 
 
-def _place(frame: FrameType) -> int:
-    return _at(_listing(frame), frame.f_lasti)
+def place_of(frame: FrameType) -> int:
+    return place_at(listing_of(frame.f_code), frame.f_lasti)
 
 
 def starts_for_statement(frame: FrameType) -> bool:
     """Whether the frame is taking an iterator itself, rather than through `zip`, `enumerate` or the like."""
-    return _listing(frame)[_place(frame)].opname in ("GET_ITER", "GET_YIELD_FROM_ITER")
+    return listing_of(frame.f_code)[place_of(frame)].opname in ("GET_ITER", "GET_YIELD_FROM_ITER")
 
 
-def _accesses(each: dis.Instruction) -> list[tuple[str, str]]:
+def accesses(each: dis.Instruction) -> list[tuple[str, str]]:
     """Each ("LOAD" or "STORE", variable) of an instruction, in order. From Python 3.13, one may have two."""
     if each.opname == "LOAD_FAST_AND_CLEAR":  # only sets a variable aside during a comprehension
         return []
@@ -63,7 +61,7 @@ def _targets(listing: Listing, place: int) -> list[str]:
         if each.opname == "UNPACK_SEQUENCE":
             wanted += each.argval - 1
         elif each.opname.startswith(("STORE_FAST", "STORE_DEREF")) and len(names) < wanted:
-            names += [name for verb, name in _accesses(each) if verb == "STORE"]
+            names += [name for verb, name in accesses(each) if verb == "STORE"]
         else:
             break
     return names[:wanted]
@@ -71,11 +69,10 @@ def _targets(listing: Listing, place: int) -> list[str]:
 
 def loop_variable(frame: FrameType) -> str | None:
     """The name that the `for` statement being advanced assigns to."""
-    listing, place = _listing(frame), _place(frame)
-    return next(iter(_targets(listing, place)), None) if listing[place].opname == "FOR_ITER" else None
+    return next(iter(_targets(listing_of(frame.f_code), place_of(frame))), None) if is_advancing(frame) else None
 
 
-def _reachable(listing: Listing, start: int, stops: Callable[[dis.Instruction], bool]) -> Iterator[dis.Instruction]:
+def reachable(listing: Listing, start: int, stops: Callable[[dis.Instruction], bool]) -> Iterator[dis.Instruction]:
     """The instructions that can run from `start` on, short of exceptions, up to and including one that `stops`."""
     seen: set[int] = set()
     pending = [start]
@@ -95,7 +92,7 @@ def _reachable(listing: Listing, start: int, stops: Callable[[dis.Instruction], 
 
 def _is_read_by_a_helper(frame: FrameType, name: str) -> bool:
     """An inner function may read a variable at any time. That of a `for` statement is taken to be read in its turn."""
-    listing = _listing(frame)
+    listing = listing_of(frame.f_code)
     inner = [code for code in frame.f_code.co_consts if isinstance(code, CodeType)]
     return any(name in code.co_freevars and code.co_name not in _COMPREHENSIONS for code in inner) and not any(
         each.opname == "FOR_ITER" and name in _targets(listing, place) for place, each in enumerate(listing)
@@ -108,13 +105,13 @@ def is_live(frame: FrameType, name: str) -> bool:
         return True
 
     def first_access(each: dis.Instruction) -> str | None:
-        return next((verb for verb, variable in _accesses(each) if variable == name), None)
+        return next((verb for verb, variable in accesses(each) if variable == name), None)
 
-    ahead = _reachable(_listing(frame), _place(frame), lambda each: first_access(each) is not None)
+    ahead = reachable(listing_of(frame.f_code), place_of(frame), lambda each: first_access(each) is not None)
     return any(first_access(each) == "LOAD" for each in ahead)
 
 
-def _operands(listing: Listing, place: int) -> int:
+def first_operand(listing: Listing, place: int) -> int:
     """Where the instructions begin that compute an instruction's operands, which lie within its span of source."""
 
     def span(each: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -127,55 +124,21 @@ def _operands(listing: Listing, place: int) -> int:
     return place
 
 
-def _callee(listing: Listing, place: int) -> str | None:
+def callee_of(listing: Listing, place: int) -> str | None:
     """What a call calls: "len", or ".get" for `table.get(key)`."""
     if not listing[place].opname.startswith(_CALLS) or (whole := listing[place].positions) is None:
         return None
     # What begins where the call does makes up its function.
-    head = [each for each in listing[_operands(listing, place) : place] if (each.positions or ())[::2] == whole[::2]]
+    head = [
+        each for each in listing[first_operand(listing, place) : place] if (each.positions or ())[::2] == whole[::2]
+    ]
     last = next((each for each in reversed(head) if each.opname.startswith("LOAD")), None)
-    return last and f"{'.' * (last.opname in _ATTRIBUTE_LOADS)}{last.argval}"
+    return last and f"{'.' * (last.opname in ATTRIBUTE_LOADS)}{last.argval}"
 
 
-def _users(listing: Listing, place: int) -> Iterator[int]:
+def users_of(listing: Listing, place: int) -> Iterator[int]:
     """The instructions that an instruction's value goes into, innermost first."""
-    return (at for at in range(place + 1, len(listing)) if _operands(listing, at) <= place)
-
-
-def _only_fills(listing: Listing, place: int, name: str) -> bool:
-    """Whether what an instruction loads is just added to, printed, or handed whole to a helper."""
-    around = list(_users(listing, place))
-    if any(_callee(listing, at) == "print" for at in around):
-        return True
-    if isinstance(pair := listing[place].argval, tuple) and pair[0] != name:  # only the first of two has a position
-        around = [place + 1]
-    if not around:
-        return False
-    user, callee = listing[around[0]], _callee(listing, around[0])
-    if callee is not None:
-        return callee[1:] in _FILLING if callee.startswith(".") else not hasattr(builtins, callee)
-    if user.argrepr == "+=":
-        return _operands(listing, around[0]) == place
-    return user.opname in ("STORE_ATTR", "STORE_SUBSCR") or (
-        user.opname in _ATTRIBUTE_LOADS and user.argval in _FILLING
-    )
-
-
-def _reads(listing: Listing, ahead: Iterable[dis.Instruction], name: str) -> bool:
-    def loads(each: dis.Instruction) -> bool:
-        names = each.argval if "_FAST_" in each.opname and type(each.argval) is tuple else (each.argval,)
-        return "LOAD" in each.opname and each.opname != "LOAD_CLOSURE" and name in names
-
-    return any(not _only_fills(listing, _at(listing, each.offset), name) for each in ahead if loads(each))
-
-
-def is_consulted(frame: FrameType, name: str) -> bool:
-    """Whether what goes by a name may yet be used for more than being added to or printed."""
-    listing = _listing(frame)
-    inner = [code for code in frame.f_code.co_consts if isinstance(code, CodeType)]
-    helpers = [_instructions(code, code.co_filename, code.co_firstlineno) for code in inner]
-    ahead = _reachable(listing, _place(frame), lambda _: False)
-    return _reads(listing, ahead, name) or any(_reads(helper, helper, name) for helper in helpers)
+    return (at for at in range(place + 1, len(listing)) if first_operand(listing, at) <= place)
 
 
 @dataclass(frozen=True)
@@ -188,46 +151,62 @@ class Search:
     named: list[object]  # its constants and variables, and their attributes
 
 
-def _named(frame: FrameType, instructions: Listing) -> list[object]:
-    variables, things = ChainMap(frame.f_locals, frame.f_globals), list[object]()
+def named_by(frame: FrameType, instructions: Listing) -> list[object]:
+    variables, things = ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins), list[object]()
     for each in instructions:
-        if each.opname in _CONSTANTS:
+        if each.opname in CONSTANTS:
             things.append(each.argval)
-        elif each.opname in _ATTRIBUTE_LOADS and things:
+        elif each.opname in ATTRIBUTE_LOADS and things:
             things.append(inspect.getattr_static(things[-1], each.argval, None))
         else:
-            names = [each.argval] if each.opname == "LOAD_GLOBAL" else [name for _, name in _accesses(each)]
+            names = [each.argval] if each.opname == "LOAD_GLOBAL" else [name for _, name in accesses(each)]
             things += map(variables.get, names)
     return things
 
 
+def is_advancing(frame: FrameType) -> bool:
+    return listing_of(frame.f_code)[place_of(frame)].opname == "FOR_ITER"
+
+
+def is_calling(frame: FrameType) -> bool:
+    """Unpacking with `*` counts too."""
+    return listing_of(frame.f_code)[place_of(frame)].opname.startswith((*_CALLS, "LIST_EXTEND"))
+
+
+def iterated_kinds(frame: FrameType) -> set[type]:
+    """The classes that make the items of the `for` statement being advanced, such as `enumerate`."""
+    listing, place = listing_of(frame.f_code), place_of(frame)
+    named = named_by(frame, listing[first_operand(listing, place - 2) : place - 1]) if is_advancing(frame) else []
+    return {thing if isinstance(thing, type) else type(thing) for thing in named}
+
+
 def current_search(frame: FrameType) -> Search | None:
-    listing, place = _listing(frame), _place(frame)
+    listing, place = listing_of(frame.f_code), place_of(frame)
     each = listing[place]
-    user = next(_users(listing, place), place) if each.opname == "BUILD_SET" else place
+    user = next(users_of(listing, place), place) if each.opname == "BUILD_SET" else place
     if user != place and listing[user].opname in ("CONTAINS_OP", "COMPARE_OP", "BINARY_OP"):
         kind, place = "display", user
-    elif each.opname == "CONTAINS_OP" or _callee(listing, place) in _TESTS:
+    elif each.opname == "CONTAINS_OP" or callee_of(listing, place) in _TESTS:
         kind = "test"
     elif each.opname == "BINARY_SUBSCR" or (each.opname, each.argrepr) == ("BINARY_OP", "[]"):
         kind = "subscript"
     else:
         return None
-    first = _operands(listing, place)
-    return Search(kind, listing[first].offset, _named(frame, listing[first:place]))
+    first = first_operand(listing, place)
+    return Search(kind, listing[first].offset, named_by(frame, listing[first:place]))
 
 
 def _work_after(listing: Listing, start: int) -> set[dis.Positions | None]:
     """The source positions of the work that can follow an instruction, up to the next turn of a loop."""
     return {
         each.positions
-        for each in _reachable(listing, start + 1, lambda each: each.opname == "FOR_ITER")
-        if each.opname.startswith(_WORK) or (each.opname in _CONSTANTS and each.argval is not None)
+        for each in reachable(listing, start + 1, lambda each: each.opname == "FOR_ITER")
+        if each.opname.startswith(_WORK) or (each.opname in CONSTANTS and each.argval is not None)
     }
 
 
 def _skips_code(frame: FrameType) -> bool:
-    listing, place = _listing(frame), _place(frame)
+    listing, place = listing_of(frame.f_code), place_of(frame)
     # An ordinary exit calls `__exit__(None, None, None)`.
     argument = listing[place - 2 if listing[place - 1].opname == "PRECALL" else place - 1]
     if (argument.opname, argument.argval) != ("LOAD_CONST", None):

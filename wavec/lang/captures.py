@@ -23,7 +23,7 @@ from wavec.errors import is_internal
 from wavec.lang.iterators import is_opaque_iterator, progress
 from wavec.lang.torch_use import TorchUse
 
-_MISSING = object()
+MISSING = object()
 _PLAIN = (int, float, str, bytes, type(None))
 _INSTALLED = ("site-packages", "dist-packages")  # one environment may have several such folders
 
@@ -45,15 +45,15 @@ def _is_library(module: str, home: str) -> bool:
     return installed or is_internal(module) or module.partition(".")[0] in sys.stdlib_module_names
 
 
-def _is_tensor(thing: object) -> bool:
+def is_tensor(thing: object) -> bool:
     return isinstance(thing, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def _cell(cell: Any) -> object:
+def cell_contents(cell: Any) -> object:
     try:
         return cell.cell_contents
     except ValueError:
-        return _MISSING
+        return MISSING
 
 
 class Captures:
@@ -64,15 +64,16 @@ class Captures:
     ) -> None:
         """`root` is a function of `module`, or things that `code` there uses."""
         self._home, use = module.partition(".")[0], torch_use or TorchUse()
-        self._tensors, self.lists = use.tensors, list[Any]()
-        self._entries: list[tuple[dict[Any, Any], Any, object]] = []  # by far the most common, so checked inline
+        self._tensors = use.tensors
+        self.attributes: list[tuple[object, str]] = []  # those of classes, and slots, which lie in no plain dict
+        self.entries: list[tuple[dict[Any, Any], Any, object]] = []  # by far the most common, so checked inline
         self._probes: list[tuple[Callable[[], object], object]] = []
-        self._seen: dict[int, object] = {}  # holding each thing keeps its id from being reused
+        self.seen: dict[int, object] = {}  # holding each thing keeps its id from being reused
         self._names: set[str] = set()  # any of the code may read these from any object, which a helper may be passed
         self._holders: list[tuple[object, set[str]]] = []  # objects, with the names that were looked up in each
         self._names.update(*map(_names, code))
         if isinstance(root, FunctionType):  # even if it is installed
-            self._seen[id(root)] = root
+            self.seen[id(root)] = root
             self._visit_function(root)
             self._visit(getattr(root, "__wrapped__", None))
         self._visit((root, *use.tensors.values(), *(called.forward for called in use.modules)))
@@ -83,8 +84,8 @@ class Captures:
                 self._visit_attributes(thing, names)
 
     def changed(self) -> bool:
-        for namespace, key, old in self._entries:
-            if namespace.get(key, _MISSING) is not old:
+        for namespace, key, old in self.entries:
+            if namespace.get(key, MISSING) is not old:
                 return True
         for probe, old in self._probes:
             new = probe()
@@ -92,8 +93,11 @@ class Captures:
                 return True
         return False
 
+    def follows(self, function: FunctionType) -> bool:
+        return not _is_library(function.__globals__.get("__name__", ""), self._home)
+
     def _entry(self, namespace: dict[Any, Any], key: object) -> None:
-        self._entries.append((namespace, key, namespace.get(key, _MISSING)))
+        self.entries.append((namespace, key, namespace.get(key, MISSING)))
         self._visit(namespace.get(key))
 
     def _probe(self, probe: Callable[[], object]) -> None:
@@ -110,15 +114,15 @@ class Captures:
         for name in sorted(own & sys.modules.keys() - function.__globals__.keys()):  # imported in the function
             self._visit(sys.modules[name])
         for cell in function.__closure__ or ():
-            self._probe(functools.partial(_cell, cell))
+            self._probe(functools.partial(cell_contents, cell))
         self._visit((function.__defaults__, function.__kwdefaults__))
 
     def _visit(self, thing: Any) -> None:
-        if isinstance(thing, _PLAIN) or id(thing) in self._seen:
+        if isinstance(thing, _PLAIN) or id(thing) in self.seen:
             return
-        self._seen[id(thing)] = thing
+        self.seen[id(thing)] = thing
         if isinstance(thing, FunctionType):
-            if not _is_library(thing.__globals__.get("__name__", ""), self._home):
+            if self.follows(thing):
                 self._visit_function(thing)
             self._visit(getattr(thing, "__wrapped__", None))
             self._holders += [(thing, set())] * bool(vars(thing).keys() - {"__wrapped__"})
@@ -140,7 +144,6 @@ class Captures:
             for key in thing:
                 self._entry(thing, key)
         elif isinstance(thing, list | deque):
-            self.lists += [thing] * isinstance(thing, list)
             self._probe(thing.__len__)
             for place in range(len(thing)):
                 self._probe(functools.partial(thing.__getitem__, place))
@@ -150,7 +153,7 @@ class Captures:
             self._probe(thing.tobytes)
         elif is_opaque_iterator(thing):
             self._probe(functools.partial(progress, thing))
-        elif _is_tensor(thing):
+        elif is_tensor(thing):
             tensor: Any = thing
             self._probe(lambda: repr(tensor.tolist()))
         elif isinstance(thing, functools.partial):
@@ -168,10 +171,10 @@ class Captures:
         A module's tensors can be large and change at every step, so their values count only if the trace read them.
         """
         for key, value in registry.items():
-            if not _is_tensor(value) and (key in names or indexed):
+            if not is_tensor(value) and (key in names or indexed):
                 self._entry(registry, key)
             elif key in names or id(value) in self._tensors:
-                self._entries.append((registry, key, value))
+                self.entries.append((registry, key, value))
 
     def _visit_attributes(self, thing: object, names: set[str]) -> None:
         if hasattr(type(thing), "__getattr__"):
@@ -182,13 +185,15 @@ class Captures:
         self._visit(tuple(m for m in members if isinstance(m, FunctionType | property | staticmethod | classmethod)))
         present = {name for holder in (thing, *owners) for name in names.intersection(getattr(holder, "__dict__", ()))}
         for name in sorted(name for name in present if not name.startswith("__")):
-            found = inspect.getattr_static(thing, name, _MISSING)
+            found = inspect.getattr_static(thing, name, MISSING)
             if isinstance(found, MemberDescriptorType):
-                self._probe(functools.partial(getattr, thing, name, _MISSING))
-            elif found is not _MISSING:
+                self._probe(functools.partial(getattr, thing, name, MISSING))
+                self.attributes.append((thing, name))
+            elif found is not MISSING:
                 # Looking in each namespace up to the one that has it is far quicker than `getattr_static`.
                 for holder in (thing, *owners):
                     namespace = getattr(holder, "__dict__", {})
                     self._entry(namespace, name)
                     if name in namespace:
+                        self.attributes += [(holder, name)] * isinstance(holder, type)
                         break

@@ -2,21 +2,29 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
+from inspect import CO_GENERATOR
+from itertools import accumulate, dropwhile, islice, pairwise, takewhile, zip_longest
 from types import FrameType, TracebackType
 
 from wavec.dtypes import boolean, i64
-from wavec.errors import TraceError, user_frames
+from wavec.errors import Location, TraceError, user_frames, user_location
 from wavec.expressions import Expression, symbol_name
-from wavec.ir.core import Op, Region, Value, scalar
-from wavec.ir.ops import Access, For, If, Index
-from wavec.ir.traverse import defined_in, field_names
-from wavec.lang.bytecode import loop_variable, skips_code, starts_for_statement
+from wavec.ir.core import Region, Value, scalar
+from wavec.ir.ops import For, If
+from wavec.lang.bytecode import is_calling, iterated_kinds, loop_variable, skips_code, starts_for_statement
+from wavec.lang.checkpoint import Checkpoint
 from wavec.lang.edges import along
 from wavec.lang.indices import tiles
-from wavec.lang.python_state import Snapshot, watch_everything
+from wavec.lang.influence import Source
+from wavec.lang.rebinding import Snapshot
 from wavec.lang.register import Register, live_registers
-from wavec.lang.scope import Scope, current, left_early
+from wavec.lang.scope import Scope, current, kernel_frames, left_early
+from wavec.lang.stale import Stale, watch_branch
+from wavec.lang.turns import Turns, alike
 from wavec.lang.values import Operand, TileIndex, Traced, as_condition, as_index, compute, join_edges
+
+_PAIRING = {enumerate, zip, zip_longest, map, accumulate}
+_CUTTING = {islice, pairwise, takewhile, dropwhile}
 
 
 def _join(registers: Sequence[Register], anchors: Sequence[Scope], *paths: Sequence[Operand]) -> tuple[Value, ...]:
@@ -63,32 +71,21 @@ class _Carries:
         return _join(self.registers, self.anchors, self.before, after)
 
 
-def _unsteady(scope: Scope) -> TraceError:
-    return TraceError(
-        "this loop changes Python state that its body depends on, but every iteration runs what was traced once",
-        "Keep what changes in a `Register` or in scratch, or unroll with Python's `range`.",
-        scope.location,
+def _note_consumers(location: Location, ended: bool) -> None:
+    """A generator or a comprehension around a traced loop gives one item in all, so nothing may count its items."""
+    error = TraceError(
+        "a traced loop runs its body once, so `enumerate`, `zip`, `sum` and the like cannot count or gather its turns",
+        "Count with the loop's own variable, and accumulate in a `Register`.",
+        location,
     )
-
-
-def _alike(first: Region, second: Region) -> bool:
-    """Whether two regions with the same arguments compute the same."""
-
-    def spelled(region: Region) -> object:
-        numbers = {value: place for place, value in enumerate(defined_in(region.ops))}
-
-        def spell(item: object) -> object:
-            if isinstance(item, Value):
-                return numbers.get(item, item), item.type
-            if isinstance(item, tuple):
-                return tuple(map(spell, item))
-            if isinstance(item, Op | Region | Access | Index):
-                return type(item), *(spell(getattr(item, name)) for name in field_names(item))
-            return repr(item)  # which tells 0.0 from -0.0, and finds NaN equal to itself
-
-        return spell(region)
-
-    return spelled(first) == spelled(second)
+    for maker, consumer in pairwise(kernel_frames()):
+        if not (maker.f_code.co_flags & CO_GENERATOR or maker.f_code.co_name.endswith("comp>")):
+            return
+        wrappers = set() if ended else iterated_kinds(consumer)
+        if wrappers & _CUTTING:
+            raise error
+        if wrappers & _PAIRING or (ended and is_calling(consumer)):
+            Stale(error, Source(), result_in=consumer).watch()
 
 
 class _Loop:
@@ -110,7 +107,7 @@ class _Loop:
         return self._trace_body()
 
     def _turn(
-        self, frame: FrameType, snapshot: Snapshot, carries: _Carries, arguments: tuple[Value, ...]
+        self, frame: FrameType, carries: _Carries, arguments: tuple[Value, ...]
     ) -> Generator[Traced, None, tuple[Scope, Region]]:
         trace, name = current(), loop_variable(frame)
         scope = trace.open("loop")
@@ -132,29 +129,26 @@ class _Loop:
                 "Use a new name for the derived value, or change the loop's bounds.",
                 final._location if isinstance(final, Traced) else scope.location,
             )
-        snapshot.check(scope)
         return scope, Region(tuple(scope.builder.ops), (*again, *carries.values()), arguments)
 
     def _trace_body(self) -> Iterator[Traced]:
         trace, frame = current(), next(user_frames())
         start, stop, entered = as_index(self._start), as_index(self._stop), self._condition()
-        carries, length = _Carries(), trace.length
+        carries = _Carries()
         arguments = (scalar(i64), *(scalar(boolean) for _ in entered), *carries.carried)
-        snapshot, watched = Snapshot(), None if trace.doubt else watch_everything()
-        lengths = [(each, len(each)) for each in (watched.lists if watched else ())]
-        scope, body = yield from self._turn(frame, snapshot, carries, arguments)
-        if any(len(each) < length for each, length in lengths):
-            raise _unsteady(scope)
-        if watched is not None and (snapshot.grew or watched.changed()):
-            # Only a second turn can tell a cache or a log from state that the body depends on.
-            trace.length, trace.doubt, logs = length, _unsteady(scope), [(each, len(each)) for each in watched.lists]
-            first, (scope, body) = body, (yield from self._turn(frame, Snapshot(snapshot), carries, arguments))
-            if not _alike(first, body):
-                raise TraceError("the second turn differs from the first")
-            trace.doubt = None
-            for log, entries in logs:
-                del log[entries:]
-        results = (*(scalar(boolean) for _ in entered), *carries.leave(scope))
+        snapshot, turns, location = Snapshot(), None if trace.doubt else Turns(), user_location()
+        _note_consumers(location, ended=False)
+        scope, body = yield from self._turn(frame, carries, arguments)
+        snapshot.check(scope, deep=turns is not None)
+        carried = carries.leave(scope)
+        if turns is not None and not turns.settle(scope):
+            with turns.second(scope):
+                second, again = yield from self._turn(frame, carries, arguments)
+                snapshot.check(second, deep=False)
+                if not alike(body, again):
+                    raise TraceError("the second turn differs from the first")
+        _note_consumers(location, ended=True)
+        results = (*(scalar(boolean) for _ in entered), *carried)
         loop = For(
             start, stop, (*entered, *carries.initial), body, bool(entered), results=results, location=scope.location
         )
@@ -222,7 +216,7 @@ class _Branch:
                 register._operand = state
         trace.scope.last_branch = None
         self._before = [register._operand for register in self._registers]
-        self._snapshot = Snapshot()
+        self._state = None if trace.doubt else (Snapshot(), Checkpoint())
         self._scope = trace.open("branch")
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
@@ -236,7 +230,10 @@ class _Branch:
                 "Put what follows under `with wv.otherwise():`.",
                 scope.location,
             )
-        self._snapshot.check(scope)
+        if self._state is not None:
+            snapshot, checkpoint = self._state
+            snapshot.check(scope)
+            watch_branch(checkpoint, scope)
         after = [register._operand for register in self._registers]
         region = Region(tuple(scope.builder.ops), tuple(state.value for state in after))
         if self._fork is None:

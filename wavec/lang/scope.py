@@ -1,17 +1,20 @@
 """The state of a trace: the stack of regions that are open."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
-from wavec.errors import Location, TraceError, user_location
+from wavec.errors import Location, TraceError, user_frames, user_location
 from wavec.ir.builder import Builder
+from wavec.ir.core import Value
 from wavec.terms import Term
 
 MAX_OPS = 20_000
 MAX_NESTING = 32
+Site = tuple[FrameType, int]  # the offset of an instruction that led to an op
 
 
 def _count_op() -> Location:
@@ -22,7 +25,20 @@ def _count_op() -> Location:
             f"the kernel has more than {MAX_OPS} operations",
             "Python loops are unrolled. Use `wv.range` or `wv.iterate` for long ones.",
         )
+    if trace.stale or any(scope.kind == "loop" for scope in trace.scopes):
+        sites = [(frame, frame.f_lasti) for frame in kernel_frames()]
+        trace.sites += sites
+        for check in trace.stale.values():
+            check(sites)
     return user_location()
+
+
+def kernel_frames() -> Iterator[FrameType]:
+    """The kernel's function and the helpers that it is in, innermost first."""
+    for frame in user_frames():
+        yield frame
+        if frame.f_code is current().code:
+            return
 
 
 @dataclass(eq=False)
@@ -52,6 +68,10 @@ class Trace:
     unopened: list[TraceError] = field(default_factory=list)  # for each branch made but not entered with `with`
     keyed: set[tuple[CodeType, int]] = field(default_factory=set)  # instructions that made a symbol or a value a key
     doubt: TraceError | None = None  # while a loop is traced again: the error if that goes otherwise
+    hush: ExitStack = field(default_factory=ExitStack)  # drops what that turn prints
+    sites: list[Site] = field(default_factory=list)  # of the ops in loops
+    stale: dict[object, Callable[[Iterable[Site]], None]] = field(default_factory=dict)  # see `Stale`
+    memories: set[Value] = field(default_factory=set)  # the kernel's parameters
 
     @property
     def scope(self) -> Scope:
@@ -129,7 +149,7 @@ class Scoped:
 
     def _use(self) -> None:
         trace = current()
-        if self._scope not in trace.scopes:
+        if self._scope not in trace.scopes and not trace.doubt:  # a second turn may use what the first one cached
             raise TraceError(
                 f"a value from {self._location} is used outside the {self._scope.kind} that made it",
                 "Declare a `Register` before the loop or branch, and assign to it inside with `.set(...)` or `+=`.",

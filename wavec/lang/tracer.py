@@ -101,6 +101,7 @@ def trace(
             else:
                 parameters.append(Parameter(name, annotation.dtype, annotation.shape, annotation.layout))
                 values.append(Value(memory_type(annotation.shape, annotation.dtype)))
+                state.memories.add(values[-1])
                 arguments.append(Memory(name, values[-1], annotation.shape))
         returned = function(*arguments)
         state.require_innermost(root)
@@ -112,6 +113,9 @@ def trace(
         ACTIVE.reset(tokens[0])
         CHECK_LOOKUP.reset(tokens[1])
         root.is_open = False
+        state.hush.close()
+        state.stale.clear()
+        state.sites.clear()
     if state.unopened:
         raise state.unopened[0]
     if returned is not None:

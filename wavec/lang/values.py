@@ -8,15 +8,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from wavec.dtypes import FP8, DType, bf16, boolean, f32, f64, i32, i64
+from wavec.dtypes import FP8, DType, bf16, boolean, f16, f32, f64, finite_range, i32, i64
 from wavec.errors import TraceError
 from wavec.expressions import CHECK_LOOKUP, Expression, as_term
+from wavec.ir.builder import COMPARISONS
 from wavec.ir.core import TileType, Value
 from wavec.ir.operators import OPERATORS
 from wavec.ir.ops import Compute
 from wavec.lang.edges import Edge, Edges, along, merge
 from wavec.lang.scope import Scoped, current
-from wavec.terms import Term
+from wavec.terms import Term, combine
 
 
 @dataclass(frozen=True)
@@ -303,7 +304,46 @@ def apply(operator: str, operands: Sequence[Operand], dtype: DType | None = None
 _MODULAR = ("add", "sub", "mul", "and", "or", "xor")  # wrapping an operand first changes no bit of the result
 
 
+def _with_any_symbol(operator: str, left: object, right: object) -> Traced | None:
+    """The result where it is right even if a symbol does not fit the other operand's dtype, and otherwise None."""
+    value, symbol = (left, right) if isinstance(right, Expression) else (right, left)
+    if not isinstance(value, Traced) or not isinstance(symbol, Expression):
+        return None
+    dtype = value.dtype
+    if not (dtype.is_integer or dtype is f16) or dtype is i64 or _always_fits(symbol.term, dtype):
+        return None
+
+    def narrow(wide: Traced) -> Traced:
+        return apply("cast", [wide._read()], dtype)
+
+    def on(wide: DType) -> Traced:
+        widened = apply("cast", [value._read()], wide)
+        return compute(operator, *(widened if thing is value else thing for thing in (left, right)))
+
+    if dtype is f16:
+        return on(f32) if operator in COMPARISONS else narrow(on(f32)) if operator in ("min", "max") else None
+    low, high = map(int, finite_range(dtype))
+    if operator in COMPARISONS:
+        # Every value compares with a symbol out of range as zero does, so a tile need not be widened.
+        number = Traced(as_operand(symbol))
+        if number.dtype is boolean:
+            return None
+        inside = compute(operator, *(value if thing is value else narrow(number) for thing in (left, right)))
+        outside = compute(operator, *(0 if thing is value else number for thing in (left, right)))
+        return apply("select", [each._read() for each in ((number >= low) & (number <= high), inside, outside)])
+    if value is left and dtype.bits < 32 and (operator == "floordiv" or (operator == "mod" and low == 0)):
+        return narrow(on(i32))
+    if operator in ("min", "max") or (operator in ("shl", "shr") and value is left):
+        limited = Expression(
+            combine("max", symbol.term, low) if operator == "max" else combine("min", symbol.term, high)
+        )
+        return derive(operator, [value], apply(operator, unify([value, limited])))
+    return None
+
+
 def compute(operator: str, *things: object) -> Traced:
+    if len(things) == 2 and (result := _with_any_symbol(operator, *things)) is not None:
+        return result
     operands = unify(things, wraps=operator in _MODULAR)
     dtype, rule = operands[0].value.dtype, OPERATORS[operator]
     if dtype.kind not in rule.kinds or dtype in FP8:
