@@ -47,6 +47,15 @@ def test_a_wait_that_is_one_too_lax(matmul):
     assert matmul_fault(mutate(matmul, "lgkmcnt(1)", "lgkmcnt(2)")).kind == "missing-wait"
 
 
+def test_no_more_loads_stay_under_way_than_the_counter_can_count():
+    def using_a_load_after(later):
+        loads = "".join(f"global_load_dword v{2 + n}, v1, s[4:5]\n" for n in range(1 + later))
+        return kernel(f"v_mov_b32 v1, 0\n{loads}s_waitcnt lgkmcnt(0)\nv_mov_b32 v1, v2")
+
+    launch(using_a_load_after(63), (1, 1, 1), [np.zeros(1, np.int32)])
+    assert fault_of(using_a_load_after(62), 1, [np.zeros(1, np.int32)]).kind == "missing-wait"
+
+
 def test_each_barrier_of_the_loop_is_needed(matmul):
     report = run_matmul(matmul, *operands("f16", *SHAPE)[:3])
     in_loop = [n for n, line in report.lines.items() if line.text == "s_barrier" and line.executions > 8]

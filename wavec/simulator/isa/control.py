@@ -86,7 +86,8 @@ def _wait(decoder: Decoder) -> Execute:
             if (packed := decoder.constant(word, 32)) is None:
                 raise decoder.error(f"'{word}' is not a counter with a count in its range")
             counts = {"vmcnt": packed & 0xF | packed >> 10 & 0x30, "lgkmcnt": packed >> 8 & 0xF}
-    vmcnt, lgkmcnt = counts.get("vmcnt"), counts.get("lgkmcnt")
+    # A counter that is not named is encoded as its limit, and LLVM counts on no more being under way after that.
+    vmcnt, lgkmcnt = (counts.get(name, _COUNTER_LIMITS[name]) for name in ("vmcnt", "lgkmcnt"))
 
     def release(wave: Wave) -> None:
         wave.wait(vmcnt, lgkmcnt)
