@@ -50,7 +50,10 @@ class Builder:
             if not isinstance(part, Apply):
                 values[id(part)] = self._leaf(part)
             elif id(part.left) in values and id(part.right) in values:
-                values[id(part)] = self.compute(part.operator, values[id(part.left)], values[id(part.right)])
+                left, right = values[id(part.left)], values[id(part.right)]
+                if left.dtype is not right.dtype or part.operator in ("add", "sub", "floordiv", "cdiv", "mod"):
+                    left, right = self.cast(left, i64), self.cast(right, i64)  # a condition counts as 0 or 1
+                values[id(part)] = self.compute(part.operator, left, right)
             else:
                 pending += [part, part.right, part.left]
         return values[id(term)]
