@@ -84,7 +84,7 @@ def multiply(kernel):
 
 def test_inline_waits_and_long_branches_are_listed_and_run(with_inline_assembly):
     # LLVM takes each line for a long instruction, so the branches round these seem too long for 16 bits.
-    kernel = with_inline_assembly("s_waitcnt vmcnt(17) lgkmcnt(3)\ns_setprio 1\n" + "s_nop 1\n" * 7000)
+    kernel = with_inline_assembly("s_waitcnt vmcnt(17) lgkmcnt(3)\ns_setprio 1\n" + "s_nop 1\n" * 17000)
     listing = kernel.compile("gfx942", SMALL).asm
     assert all(text in listing for text in ("s_waitcnt vmcnt(17) lgkmcnt(3)", "s_setprio 1", "-.Lpost_getpc"))
     assert (multiply(kernel) == 64).all()
