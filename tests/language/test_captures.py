@@ -187,3 +187,21 @@ def test_a_weight_whose_values_are_not_read_may_change_freely(capsys):
         module.weight.detach().add_(1)
         kernel.compile()
     assert capsys.readouterr().out == "traced\n"
+
+
+def test_an_attribute_that_was_absent_is_followed():
+    class Options:
+        pass
+
+    options, out = Options(), np.zeros(1, np.int32)
+
+    @wv.kernel(wv.Grid(1))
+    def scale(out: wv.Memory[1, wv.i32]):
+        wv.write(getattr(options, "scale", 1), out[0])
+
+    with wv.interpret():
+        scale(out)
+        assert out[0] == 1
+        options.scale = 2
+        scale(out)
+        assert out[0] == 2

@@ -22,6 +22,7 @@ PICK_TILES = [
     (lambda n, one: Register[i64](3) - n, lambda n: 3 - n),
     (lambda n, one: np.int64(3) - n, lambda n: 3 - n),
     (lambda n, one: -n + 3, lambda n: 3 - n),
+    (lambda n, one: ~n + 4, lambda n: 3 - n),
     (lambda n, one: abs(n - 2), lambda n: abs(n - 2)),
     (lambda n, one: wv.min(n + 1, wv.tiles(N) - 1), lambda n: min(n + 1, TILES - 1)),
     (lambda n, one: wv.max(0, n - 1, 1), lambda n: max(n - 1, 1)),

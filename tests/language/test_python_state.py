@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, UserList, defaultdict
 from types import SimpleNamespace
 
 import numpy as np
@@ -53,7 +53,41 @@ class Tally:
         return self.seen
 
 
+class Steps:
+    def __init__(self):
+        self.taken = 0
+
+    def __next__(self):
+        self.taken += 1
+        return self.taken
+
+
+def last(*, items):
+    return items.pop()
+
+
+def one_until_it_ends(iterator, _):
+    try:
+        next(iterator)
+    except StopIteration:
+        return 0
+    return 1
+
+
+def by_way_of_a_helper(items, _):
+    box = [0]
+    (lambda: stored(box, 0, items.pop()))()
+    return box[0]
+
+
 CHANGING = {
+    "own iterator": (Steps, lambda it, i: next(it)),
+    "UserList": (lambda: UserList([1, 2, 3]), lambda items, i: items.pop()),
+    "ChainMap": (ChainMap, lambda d, i: stored(d, "s", d.get("s", 0) + i)),
+    "table of functions": (lambda: {"take": counter()}, lambda table, i: table["take"]()),
+    "keyword": (lambda: [1, 2, 3], lambda items, i: last(items=items)),
+    "exception": (lambda: iter([1]), one_until_it_ends),
+    "by way of a helper": (lambda: [1, 2, 3], by_way_of_a_helper),
     "pop": (lambda: [5, 1, 1], lambda items, i: items.pop()),
     "pop the only item": (lambda: [5], lambda items, i: items.pop()),
     "pop from a set": (lambda: {1, 2, 3}, lambda items, i: items.pop()),

@@ -81,6 +81,8 @@ def log_that_is_checked(total, count):
         print(place, line.upper())
     if log:
         print(", ".join(each for each in log))
+    for line in log:
+        print(line)
     place = 7
     total += place
 
@@ -148,6 +150,28 @@ def methods_that_cache(total, count):
     with wv.when(count > 0):
         total += scaler.scaled(count, 2) + scaler.offset()
     total += scaler.scaled(count, 2) + scaler.offset()
+
+
+@gives(6 + 2 + 5)
+def optional_log_and_a_namesake(total, count):
+    class Stepper:
+        def __init__(self):
+            self.steps = 0
+
+        def __call__(self):
+            self.steps += 1
+
+        def step(self, value, log=None):
+            if log is None:
+                return value
+            log.append("step")
+            return value - 1
+
+    log, stepper, plan = [], Stepper(), SimpleNamespace(steps=5)
+    for _ in wv.range(count):
+        stepper()
+        total += stepper.step(count, log)
+    total += stepper.step(count, log=log) + plan.steps
 
 
 @gives(3 + 3)

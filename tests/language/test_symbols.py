@@ -68,6 +68,12 @@ def test_an_operator_whose_result_fits_takes_any_symbol(dtype, function, python)
             assert launch(kernel, dtype, x, n) == python(x, n * n)
 
 
+def test_a_symbol_in_range_is_rounded_before_it_is_compared():
+    with wv.interpret():
+        assert launch(kernel_of(f16, lambda x: x == N), f16, 2048, 2049)
+        assert not launch(kernel_of(f16, lambda x: x == N), f16, np.inf, 70_000)
+
+
 def test_a_comparison_with_a_large_symbol(anywhere):
     kernel = kernel_of(u8, lambda x: x < N)
     assert [launch(kernel, u8, 1, n) for n in (1, 2, 256)] == [0, 1, 1]

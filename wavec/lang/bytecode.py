@@ -26,7 +26,38 @@ Listing = tuple[dis.Instruction, ...]
 @functools.lru_cache(maxsize=256)
 def _instructions(code: CodeType, file: str, first_line: int) -> Listing:
     """Code objects compare equal wherever they were defined, so the cache also keys on that."""
-    return tuple(each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
+    listing = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    return tuple(part for place in range(len(listing)) for part in _unfused(listing, place))
+
+
+def _span(each: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
+    line, end_line, column, end_column = (part or 0 for part in each.positions or (0, 0, 0, 0))
+    return (line, column), (end_line, end_column)
+
+
+def _unfused(listing: list[dis.Instruction], place: int) -> Iterator[dis.Instruction]:
+    """From Python 3.13, one instruction may access two variables, and has only the position of the first.
+
+    The second begins the next expression whose start no other load explains, or else just follows the first.
+    """
+    each = listing[place]
+    if len(names := re.findall(r"(?:LOAD|STORE)_FAST", each.opname)) < 2:
+        yield each
+        return
+    (start, end), explained = _span(each), set[tuple[int, int]]()
+    where = end
+    for later in listing[place + 1 :] if names[1] == "LOAD_FAST" else ():
+        first, last = _span(later)
+        if first <= start and end <= last:
+            break
+        if later.opname.startswith("LOAD") and later.opname not in ATTRIBUTE_LOADS:
+            explained.add(first)
+        elif first not in explained:
+            where = first
+            break
+    positions = dis.Positions(where[0], where[0], where[1], where[1])
+    yield each._replace(opname=names[0], argval=each.argval[0])
+    yield each._replace(opname=names[1], argval=each.argval[1], offset=each.offset + 1, positions=positions)
 
 
 def listing_of(code: CodeType) -> Listing:
@@ -47,11 +78,10 @@ def starts_for_statement(frame: FrameType) -> bool:
 
 
 def accesses(each: dis.Instruction) -> list[tuple[str, str]]:
-    """Each ("LOAD" or "STORE", variable) of an instruction, in order. From Python 3.13, one may have two."""
+    """The ("LOAD" or "STORE", variable) of an instruction, if it has one."""
     if each.opname == "LOAD_FAST_AND_CLEAR":  # only sets a variable aside during a comprehension
         return []
-    verbs = re.findall(r"(LOAD|STORE)_(?:FAST|DEREF|CLOSURE)", each.opname)
-    return list(zip(verbs, each.argval if isinstance(each.argval, tuple) else (each.argval,), strict=False))
+    return [(verb, each.argval) for verb in re.findall(r"(LOAD|STORE)_(?:FAST|DEREF|CLOSURE)", each.opname)]
 
 
 def _targets(listing: Listing, place: int) -> list[str]:
@@ -113,13 +143,8 @@ def is_live(frame: FrameType, name: str) -> bool:
 
 def first_operand(listing: Listing, place: int) -> int:
     """Where the instructions begin that compute an instruction's operands, which lie within its span of source."""
-
-    def span(each: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
-        line, end_line, column, end_column = (part or 0 for part in each.positions or (0, 0, 0, 0))
-        return (line, column), (end_line, end_column)
-
-    start, end = span(listing[place])
-    while place and start <= span(listing[place - 1])[0] <= span(listing[place - 1])[1] <= end:
+    start, end = _span(listing[place])
+    while place and start <= _span(listing[place - 1])[0] <= _span(listing[place - 1])[1] <= end:
         place -= 1
     return place
 
@@ -171,6 +196,17 @@ def is_advancing(frame: FrameType) -> bool:
 def is_calling(frame: FrameType) -> bool:
     """Unpacking with `*` counts too."""
     return listing_of(frame.f_code)[place_of(frame)].opname.startswith((*_CALLS, "LIST_EXTEND"))
+
+
+def ends_comprehension(listing: Listing, place: int) -> bool:
+    return listing[place].opname == "END_FOR" and listing[place - 2].opname in ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+
+
+def comprehension_end(frame: FrameType) -> int | None:
+    """Where the comprehension being advanced has its result, if it has no frame of its own, as from Python 3.12."""
+    listing = listing_of(frame.f_code)
+    end = place_at(listing, listing[place_of(frame)].argval) if is_advancing(frame) else 0
+    return end if ends_comprehension(listing, end) else None
 
 
 def iterated_kinds(frame: FrameType) -> set[type]:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import sys
-from collections import deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterable
 from types import (
     BuiltinMethodType,
@@ -24,6 +24,7 @@ from wavec.lang.iterators import is_opaque_iterator, progress
 from wavec.lang.torch_use import TorchUse
 
 MISSING = object()
+WRAPPED_CONTAINERS = (UserDict, UserList, ChainMap)
 _PLAIN = (int, float, str, bytes, type(None))
 _INSTALLED = ("site-packages", "dist-packages")  # one environment may have several such folders
 
@@ -71,6 +72,7 @@ class Captures:
         self.seen: dict[int, object] = {}  # holding each thing keeps its id from being reused
         self._names: set[str] = set()  # any of the code may read these from any object, which a helper may be passed
         self._holders: list[tuple[object, set[str]]] = []  # objects, with the names that were looked up in each
+        self._optional: set[str] = set()  # attributes that are asked for in a way that lets them be absent
         self._names.update(*map(_names, code))
         if isinstance(root, FunctionType):  # even if it is installed
             self.seen[id(root)] = root
@@ -82,6 +84,8 @@ class Captures:
                 names = self._names - done
                 done |= names
                 self._visit_attributes(thing, names)
+        for namespace in (getattr(thing, "__dict__", {}) for thing, _ in self._holders):
+            self.entries += [(namespace, name, MISSING) for name in sorted(self._optional - namespace.keys())]
 
     def changed(self) -> bool:
         for namespace, key, old in self.entries:
@@ -107,6 +111,8 @@ class Captures:
     def _visit_function(self, function: Any) -> None:
         own = _names(function.__code__)
         self._names |= own
+        if not own.isdisjoint(("getattr", "hasattr")):
+            self._optional |= own.intersection(each for each in function.__code__.co_consts if isinstance(each, str))
         if function.__globals__.get("__name__", "").startswith("wavec."):
             own = set()  # the globals of shipped kernels are constants, and caches that no trace reads
         for name in sorted(own & function.__globals__.keys()):
@@ -158,6 +164,9 @@ class Captures:
             self._probe(lambda: repr(tensor.tolist()))
         elif isinstance(thing, functools.partial):
             self._visit((thing.func, thing.args, thing.keywords))
+        elif isinstance(thing, WRAPPED_CONTAINERS):
+            self._visit(vars(thing))
+            self._holders.append((thing, set()))
         elif isinstance(thing, ModuleType):
             if not _is_library(thing.__name__, self._home):
                 self._holders.append((thing, set()))

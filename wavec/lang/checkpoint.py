@@ -4,14 +4,14 @@ import functools
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import BuiltinMethodType, CellType, FunctionType, MethodWrapperType, ModuleType
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, Literal
 
 import numpy as np
 
 from wavec.errors import is_internal
 from wavec.expressions import Expression
-from wavec.lang.captures import MISSING, Captures, cell_contents, is_tensor
+from wavec.lang.captures import MISSING, WRAPPED_CONTAINERS, Captures, cell_contents, is_tensor
 from wavec.lang.iterators import is_opaque_iterator, progress
 from wavec.lang.rebinding import variables_of
 from wavec.lang.scope import kernel_frames
@@ -29,6 +29,7 @@ class Change:
     key: object = MISSING
     old: object = MISSING
     new: object = MISSING
+    owner: object = None  # of the variable or attribute
 
 
 def capture_everything() -> Captures:
@@ -74,8 +75,23 @@ def _parts(thing: Any) -> Iterator[tuple[object, object]]:
         yield from enumerate(thing)
     elif isinstance(thing, BuiltinMethodType | MethodWrapperType):
         yield MISSING, thing.__self__
+    elif isinstance(thing, WRAPPED_CONTAINERS):
+        yield MISSING, vars(thing)
     elif isinstance(thing, functools.partial):
         yield from ((MISSING, part) for part in (thing.func, *thing.args, *thing.keywords.values()))
+
+
+def _references(thing: Any) -> Iterator[object]:
+    yield from (part for _, part in _parts(thing))
+    if isinstance(thing, FunctionType):
+        cells, space = thing.__closure__ or (), thing.__globals__
+        yield from (*cells, *map(cell_contents, cells), *(thing.__defaults__ or ()))
+        yield from (space[name] for name in thing.__code__.co_names if name in space)
+    elif isinstance(thing, MethodType):
+        yield from (thing.__self__, thing.__func__)
+    if _has_own_attributes(thing):
+        yield from (*vars(thing).values(), *type(thing).__mro__)
+        yield from (member for owner in type(thing).__mro__ for member in vars(owner).values())
 
 
 class Checkpoint:
@@ -109,9 +125,10 @@ class Checkpoint:
         for each, contents in self._opaque:
             if _contents(each) != contents:
                 yield Change("taken" if is_opaque_iterator(each) else "changed", each)
-        variables = [(name, old, space.get(name, MISSING)) for space, name, old in self._globals]
-        variables += [(name, old, _read(holder, name)) for holder, name, old in self._places]
-        yield from (Change("changed", None, name, old, new) for name, old, new in variables if not _same(old, new))
+        variables: list[tuple[str, object, object, object]]
+        variables = [(name, old, space.get(name, MISSING), space) for space, name, old in self._globals]
+        variables += [(name, old, _read(holder, name), holder) for holder, name, old in self._places]
+        yield from (Change("changed", None, *each) for each in variables if not _same(each[1], each[2]))
 
     @staticmethod
     def _table_changes(owner: object, table: dict[Any, Any], copy: dict[Any, Any]) -> Iterator[Change]:
@@ -121,7 +138,7 @@ class Checkpoint:
                 default = getattr(type(owner), "__missing__" if owner is table else key, MISSING)
                 is_new = old is MISSING and (default is MISSING or isinstance(default, functools.cached_property))
                 kind: Kind = "added" if is_new else "taken" if new is MISSING else "changed"
-                yield Change(kind, table if owner is table else None, key, old, new)
+                yield Change(kind, table if owner is table else None, key, old, new, owner)
 
     def holders(self, thing: object) -> Iterator[tuple[object, object]]:
         """The containers in which a thing lies, however deeply, each with the key that leads to it."""
@@ -133,6 +150,14 @@ class Checkpoint:
                     yield outer, key
                     pending += [outer] * (id(outer) not in seen)
                     seen.add(id(outer))
+
+    def owners(self, change: Change) -> list[object]:
+        """Every object and function through which a change could be seen, whether or not it is."""
+        found = {id(each): each for each in (change.container, change.owner) if each is not None}
+        reaches = [(each, {id(part) for part in _references(each)}) for each in self.captures.seen.values()]
+        while more := {id(each): each for each, parts in reaches if id(each) not in found and parts & found.keys()}:
+            found |= more
+        return list(found.values())
 
     def names(self, thing: object) -> frozenset[str]:
         """The attributes and globals that hold a thing."""

@@ -11,7 +11,15 @@ from wavec.errors import Location, TraceError, user_frames, user_location
 from wavec.expressions import Expression, symbol_name
 from wavec.ir.core import Region, Value, scalar
 from wavec.ir.ops import For, If
-from wavec.lang.bytecode import is_calling, iterated_kinds, loop_variable, skips_code, starts_for_statement
+from wavec.lang.bytecode import (
+    comprehension_end,
+    is_calling,
+    iterated_kinds,
+    loop_variable,
+    place_of,
+    skips_code,
+    starts_for_statement,
+)
 from wavec.lang.checkpoint import Checkpoint
 from wavec.lang.edges import along
 from wavec.lang.indices import tiles
@@ -78,6 +86,8 @@ def _note_consumers(location: Location, ended: bool) -> None:
         "Count with the loop's own variable, and accumulate in a `Register`.",
         location,
     )
+    if ended and (end := comprehension_end(frame := next(user_frames()))) is not None:
+        Stale(error, Source(), result=(frame, end)).watch()
     for maker, consumer in pairwise(kernel_frames()):
         if not (maker.f_code.co_flags & CO_GENERATOR or maker.f_code.co_name.endswith("comp>")):
             return
@@ -85,7 +95,7 @@ def _note_consumers(location: Location, ended: bool) -> None:
         if wrappers & _CUTTING:
             raise error
         if wrappers & _PAIRING or (ended and is_calling(consumer)):
-            Stale(error, Source(), result_in=consumer).watch()
+            Stale(error, Source(), result=(consumer, place_of(consumer))).watch()
 
 
 class _Loop:

@@ -12,6 +12,7 @@ from wavec.lang.bytecode import (
     Listing,
     accesses,
     callee_of,
+    ends_comprehension,
     first_operand,
     listing_of,
     place_at,
@@ -21,6 +22,7 @@ from wavec.lang.bytecode import (
 
 _FILLING = (".append", ".extend", ".add", ".update", ".insert")
 _RESULTS = ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE", "LIST_APPEND", "SET_ADD", "MAP_ADD")
+_LASTING = ("STORE_SUBSCR", "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
 _TARGETS = ("STORE", "UNPACK", "SWAP")
 
 
@@ -34,6 +36,7 @@ class Source:
     is_cache: bool = False  # only whether an entry is there is in doubt, so subscripts do not count
     variables: frozenset[str] = frozenset()  # that hold it
     clean: frozenset[str] = frozenset()  # variables that cannot hold anything made from it
+    namesakes: frozenset[tuple[str, str]] = frozenset()  # (variable, attribute) that has the name and is not it
     helpers: frozenset[CodeType] = frozenset()  # that it may be handed to
     start: int = 0  # the instruction from which on it is in doubt
     result_of: int | None = None  # an instruction whose result is in doubt too
@@ -47,6 +50,14 @@ def _loads(each: dis.Instruction) -> set[str]:
     if each.opname == "LOAD_CLOSURE":
         return set()
     return {each.argval} if each.opname == "LOAD_GLOBAL" else {name for verb, name in accesses(each) if verb == "LOAD"}
+
+
+def _parameters(code: CodeType, argument: int | str) -> tuple[str, ...]:
+    """The one that takes an argument, or none if `*` or `**` does."""
+    if isinstance(argument, str):
+        return (argument,) * (argument in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    is_method = not code.co_qualname.rpartition(".")[0].endswith("<locals>") and "." in code.co_qualname
+    return code.co_varnames[argument + is_method : code.co_argcount][:1]
 
 
 class _Flow:
@@ -89,8 +100,11 @@ class _Flow:
         """What is in doubt where the state is loaded: nothing if it is just filled, or another entry is looked up."""
         listing, source = self._listing, self._source
         user = next(users_of(listing, place), place)
+        user += listing[user].opname == "LOAD_CONST" and listing[user + 1].opname == "CALL_KW"  # past its keywords
         callee = callee_of(listing, user)
         if callee in _FILLING or (listing[user].opname in ATTRIBUTE_LOADS and f".{listing[user].argval}" in _FILLING):
+            return
+        if listing[user].opname == "IS_OP" or listing[place + 1].opname.endswith("_NONE"):
             return
         self._accesses.add(user)
         if _is_subscript(listing[user]) and source.key is not None:
@@ -98,18 +112,32 @@ class _Flow:
             is_fixed = user == place + 2 and key.opname in CONSTANTS
             if source.is_cache or (is_fixed and repr(key.argval) != source.key and repr(key.argval)[0] != "-"):
                 return
-        helpers = [code for code in source.helpers if code.co_name == callee]
-        operands = [at for at in range(first_operand(listing, user), user) if next(users_of(listing, at), 0) == user]
-        arguments = [at for at in operands if listing[at].opname != "PUSH_NULL"][1:]
-        if not helpers or place not in arguments:
+        helpers = [code for code in source.helpers if callee and code.co_name == callee.lstrip(".")]
+        if not helpers or (argument := self._argument(place, user)) is None:
             yield place
             return
         # The ops of a helper are checked in its own frame, which leaves its result.
         for code in helpers:
-            parameter = frozenset(code.co_varnames[: code.co_argcount][arguments.index(place) :][:1])
-            handed = replace(source, variables=parameter, helpers=source.helpers - {code}, start=0, result_of=None)
-            if reaches_result(code, replace(handed, clean=frozenset())):
+            parameters = frozenset(_parameters(code, argument))
+            handed = Source(source.names, source.strings, source.key, source.is_cache, parameters)
+            if not parameters or reaches_result(code, replace(handed, helpers=source.helpers - {code})):
                 yield user + (listing[user].opname == "PRECALL")
+
+    def _argument(self, place: int, call: int) -> int | str | None:
+        """The position or keyword by which a call takes what an instruction loads."""
+        listing, keywords = self._listing, tuple[str, ...]()
+        while listing[call].opname in ("KW_NAMES", "PRECALL"):
+            call += 1
+        end = call - (listing[call - 1].opname == "PRECALL")
+        if listing[end - 1].opname == "KW_NAMES" or listing[call].opname == "CALL_KW":
+            end -= 1
+            keywords = self._code.co_consts[listing[end].arg or 0]
+        operands = [at for at in range(first_operand(listing, call), end) if next(users_of(listing, at), 0) >= end]
+        arguments = operands[len(operands) - (listing[call].arg or 0) :]
+        if listing[call].opname == "CALL_FUNCTION_EX" or place not in arguments:
+            return None
+        labels: list[int | str] = [*range(len(arguments) - len(keywords)), *keywords]
+        return labels[arguments.index(place)]
 
     def _sources(self) -> Iterator[int]:
         listing, source = self._listing, self._source
@@ -127,8 +155,10 @@ class _Flow:
                 yield from [place] * (callee_of(listing, user) in ("getattr", "hasattr", ".get"))
             elif not isinstance(each.argval, str) or each.argval not in source.names:
                 continue
-            elif each.opname in ATTRIBUTE_LOADS and not _loads(listing[place - 1]) & source.clean:
-                loads.append(place)
+            elif each.opname in ATTRIBUTE_LOADS:
+                receivers = _loads(listing[place - 1])
+                if not any(name in source.clean or (name, each.argval) in source.namesakes for name in receivers):
+                    loads.append(place)
             elif _loads(each) and each.argval not in self._code.co_varnames + self._code.co_cellvars:
                 yield place
         for place in loads:
@@ -167,7 +197,7 @@ class _Flow:
             if any(at in values for at in range(first_operand(listing, place), place)) and not _is_jump(each):
                 values.add(place)
                 self.places.add(place)
-            if pending and each.opname in _RESULTS:
+            if pending and each.opname in (*_RESULTS, *_LASTING):
                 self.places.add(place)
             if pending and _is_jump(each) and ("_IF_" in each.opname or each.opname == "FOR_ITER"):
                 self._steered |= self._arms(place)
@@ -183,6 +213,10 @@ class _Flow:
 
 
 def _ends_statement(listing: Listing, place: int) -> bool:
+    if listing[place].opname == "END_FOR":
+        return not ends_comprehension(listing, place)
+    if ends_comprehension(listing, place - 1) and listing[place].opname.startswith("POP_"):
+        return False
     if not listing[place].opname.startswith("STORE"):
         return listing[place].opname.startswith(("POP_", "JUMP_BACKWARD", "RETURN", "RAISE", "RERAISE"))
     # A copy is stored by `:=`, and by each target but the last of `a = b = c`.
@@ -206,3 +240,11 @@ def influenced(code: CodeType, source: Source) -> frozenset[int]:
 
 def reaches_result(code: CodeType, source: Source) -> bool:
     return any(listing_of(code)[place].opname in _RESULTS for place in influenced(code, source))
+
+
+def reaches_store(code: CodeType, source: Source) -> bool:
+    return any(listing_of(code)[place].opname in _LASTING for place in influenced(code, source))
+
+
+def steers_by_exception(code: CodeType, source: Source) -> bool:
+    return any(each.opname == "CHECK_EXC_MATCH" for each in listing_of(code)) and bool(influenced(code, source))

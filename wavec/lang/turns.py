@@ -24,6 +24,7 @@ from wavec.ir.ops import (
 from wavec.ir.traverse import field_names, free_values, walk
 from wavec.lang.captures import MISSING
 from wavec.lang.checkpoint import Checkpoint
+from wavec.lang.influence import Source
 from wavec.lang.register import live_registers
 from wavec.lang.scope import ACTIVE, Scope, Scoped, current
 from wavec.lang.stale import Stale, is_settled, made_stale, unsteady
@@ -69,7 +70,11 @@ class Turns:
                     stale.watch()
                 elif not is_settled(change):
                     found.append(stale)
-                needs_second |= is_used
+                needs_second |= is_used or stale.escapes()
+            if not needs_second:  # this errs on the safe side, by taking any use of an owner for a use of the state
+                owners = self._checkpoint.owners(change)
+                source = Source(frozenset[str]().union(*map(self._checkpoint.names, owners)))
+                needs_second = self._is_used(Stale(unsteady(scope), source, owners))
         for stale in () if needs_second else found:
             stale.watch()
         return not needs_second

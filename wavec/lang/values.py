@@ -183,7 +183,7 @@ class Derived(Traced):
         return Traced(self._read())
 
 
-_KEEP_TILES = ("add", "sub", "neg", "abs", "mod", "xor", "min", "max", "select")
+_KEEP_TILES = ("add", "sub", "neg", "not", "abs", "mod", "xor", "min", "max", "select")
 
 
 def derive(operator: str, things: Sequence[object], result: Traced) -> Traced:
@@ -320,16 +320,17 @@ def _with_any_symbol(operator: str, left: object, right: object) -> Traced | Non
         widened = apply("cast", [value._read()], wide)
         return compute(operator, *(widened if thing is value else thing for thing in (left, right)))
 
-    if dtype is f16:
-        return on(f32) if operator in COMPARISONS else narrow(on(f32)) if operator in ("min", "max") else None
+    if dtype is f16 and operator not in COMPARISONS:
+        return narrow(on(f32)) if operator in ("min", "max") else None
     low, high = map(int, finite_range(dtype))
     if operator in COMPARISONS:
-        # Every value compares with a symbol out of range as zero does, so a tile need not be widened.
         number = Traced(as_operand(symbol))
         if number.dtype is boolean:
             return None
         inside = compute(operator, *(value if thing is value else narrow(number) for thing in (left, right)))
-        outside = compute(operator, *(0 if thing is value else number for thing in (left, right)))
+        # Every integer compares with a symbol out of range as zero does, so a tile need not be widened.
+        zeroed = (0 if thing is value else number for thing in (left, right))
+        outside = on(f32) if dtype is f16 else compute(operator, *zeroed)
         return apply("select", [each._read() for each in ((number >= low) & (number <= high), inside, outside)])
     if value is left and dtype.bits < 32 and (operator == "floordiv" or (operator == "mod" and low == 0)):
         return narrow(on(i32))
