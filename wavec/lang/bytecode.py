@@ -27,6 +27,9 @@ Listing = tuple[dis.Instruction, ...]
 def _instructions(code: CodeType, file: str, first_line: int) -> Listing:
     """Code objects compare equal wherever they were defined, so the cache also keys on that."""
     listing = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for place, each in enumerate(listing):
+        if each.opname == "CALL_KW":  # its keywords are a constant from Python 3.13
+            listing[place - 1] = listing[place - 1]._replace(opname="KW_NAMES", positions=each.positions)
     return tuple(part for place in range(len(listing)) for part in _unfused(listing, place))
 
 

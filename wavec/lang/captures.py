@@ -65,7 +65,7 @@ class Captures:
     ) -> None:
         """`root` is a function of `module`, or things that `code` there uses."""
         self._home, use = module.partition(".")[0], torch_use or TorchUse()
-        self._tensors = use.tensors
+        self.root, self._tensors = root, use.tensors
         self.attributes: list[tuple[object, str]] = []  # those of classes, and slots, which lie in no plain dict
         self.entries: list[tuple[dict[Any, Any], Any, object]] = []  # by far the most common, so checked inline
         self._probes: list[tuple[Callable[[], object], object]] = []

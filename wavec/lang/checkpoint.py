@@ -145,7 +145,7 @@ class Checkpoint:
         seen, pending = {id(thing)}, [thing]
         while pending:
             inner = pending.pop()
-            for outer in self.captures.seen.values():
+            for outer in (each for each in self.captures.seen.values() if each is not self.captures.root):
                 for key in (key for key, part in _parts(outer) if part is inner):
                     yield outer, key
                     pending += [outer] * (id(outer) not in seen)

@@ -100,14 +100,13 @@ class _Flow:
         """What is in doubt where the state is loaded: nothing if it is just filled, or another entry is looked up."""
         listing, source = self._listing, self._source
         user = next(users_of(listing, place), place)
-        user += listing[user].opname == "LOAD_CONST" and listing[user + 1].opname == "CALL_KW"  # past its keywords
         callee = callee_of(listing, user)
         if callee in _FILLING or (listing[user].opname in ATTRIBUTE_LOADS and f".{listing[user].argval}" in _FILLING):
             return
         if listing[user].opname == "IS_OP" or listing[place + 1].opname.endswith("_NONE"):
             return
         self._accesses.add(user)
-        if _is_subscript(listing[user]) and source.key is not None:
+        if _is_subscript(listing[user]) and (source.is_cache or source.key is not None):
             key = listing[place + 1]
             is_fixed = user == place + 2 and key.opname in CONSTANTS
             if source.is_cache or (is_fixed and repr(key.argval) != source.key and repr(key.argval)[0] != "-"):
@@ -129,7 +128,7 @@ class _Flow:
         while listing[call].opname in ("KW_NAMES", "PRECALL"):
             call += 1
         end = call - (listing[call - 1].opname == "PRECALL")
-        if listing[end - 1].opname == "KW_NAMES" or listing[call].opname == "CALL_KW":
+        if listing[end - 1].opname == "KW_NAMES":
             end -= 1
             keywords = self._code.co_consts[listing[end].arg or 0]
         operands = [at for at in range(first_operand(listing, call), end) if next(users_of(listing, at), 0) >= end]

@@ -142,7 +142,7 @@ def made_stale(change: Change, checkpoint: Checkpoint, scope: Scope, is_cache: b
         names = checkpoint.names(thing)
         name = next((name for name, each in variables.items() if each is thing), min(names, default=None))
         is_own = is_cache and thing is change.container
-        source = Source(names, key=None if key is MISSING else repr(key), is_cache=is_own)
+        source = Source(names, key=None if key is MISSING or is_own else repr(key), is_cache=is_own)
         yield Stale(unsteady(scope, f"`{name}`") if name else unsteady(scope), source, [thing], checkpoint)
 
 
