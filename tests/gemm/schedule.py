@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from wavec.ir.ops import Argument, Arrive, Compute, Constant, For, If, Read, Workgroup, Write
-from wavec.ir.views import Slice
+from wavec.ir.views import Extent, Slice
 from wavec.terms import OPERATORS
 
 _OPERATORS = {
@@ -63,6 +63,9 @@ def turns_of(kernel, symbols, scalars, workgroup, side):
                 assert values[op.start] % side == 0 and 0 < values[op.stop] - values[op.start] <= side
                 parameters[op.result] = parameters[op.memory]
                 starts[op.result] = starts.get(op.memory, {}) | {op.axis: values[op.start]}
+            case Extent():
+                assert op.axis not in starts.get(op.memory, {}), "only K's is asked for, and K is not sliced"
+                return [symbols[op.memory.type.dims[op.axis]]]
             case If():
                 return run(op.then if values[op.condition] else op.otherwise)
             case For():
