@@ -23,6 +23,7 @@ from wavec.passes.specialize import fixed_values, signature_of, specialize
 from wavec.passes.widths import narrowed_loads
 from wavec.runtime.binding import check_fixed
 from wavec.runtime.cache import cached
+from wavec.runtime.collector import collector_paused
 from wavec.runtime.config import Config
 from wavec.runtime.interpreted import INTERPRETER, interpreted_program
 from wavec.runtime.launcher import Launcher
@@ -53,6 +54,7 @@ class Specialization:
     def accesses(self, variant: Variant) -> tuple[AccessReport, ...]:
         return report_accesses(self.kernel, decide_layouts(self.kernel, variant))
 
+    @collector_paused()
     def lower(self, variant: Variant) -> Lowered:
         if variant not in self._lowered:
             decisions = decide_layouts(self.kernel, variant)
@@ -64,6 +66,7 @@ class Specialization:
 
         return mlir_text(self.lower(variant), self.target, abi_of(self.signature, variant))
 
+    @collector_paused()
     def _compile(self, variant: Variant, listing: bool) -> Mapping[str, bytes]:
         lowered = self.lower(variant)
 
