@@ -16,7 +16,7 @@ import psutil
 import torch
 
 import wavec as wv
-from wavec.bench.timing import interleave, speed_ratios
+from wavec.bench.timing import interleave, rotating, speed_ratios
 from wavec.kernels.streamk import GemmConfig, linear, matmul
 from wavec.runtime.hip import find_gpu
 
@@ -32,16 +32,16 @@ def _add(x: wv.Memory[_N, wv.f32], y: wv.Memory[_N, wv.f32], out: wv.Memory[_N, 
 
 
 def _time_calls() -> None:
-    a, b, out = torch.randn(3, _SIDE, _SIDE).unbind()
-    left, right, bias = a.numpy(), b.numpy(), torch.randn(_SIDE)
-    torch.testing.assert_close(matmul(a, b), a @ b)
-    rivals: dict[str, Callable[[], object]] = {
-        "torch.mm": lambda: torch.mm(a, b),
-        "matmul": lambda: matmul(a, b),
-        "matmul with out": lambda: matmul(a, b, out=out),
-        "matmul of NumPy arrays": lambda: matmul(left, right),
-        "torch.ops.wavec.matmul": lambda: torch.ops.wavec.matmul(a, b),
-        "linear with a bias": lambda: linear(a, b, bias),
+    tensors = [(*torch.randn(3, _SIDE, _SIDE).unbind(), torch.randn(_SIDE)) for _ in range(_BUFFERS)]
+    arrays = [(a.numpy(), b.numpy()) for a, b, _, _ in tensors]
+    torch.testing.assert_close(matmul(*tensors[0][:2]), tensors[0][0] @ tensors[0][1])
+    rivals = {
+        "torch.mm": rotating(lambda a, b, _, __: torch.mm(a, b), tensors),
+        "matmul": rotating(lambda a, b, _, __: matmul(a, b), tensors),
+        "matmul with out": rotating(lambda a, b, out, _: matmul(a, b, out=out), tensors),
+        "matmul of NumPy arrays": rotating(matmul, arrays),
+        "torch.ops.wavec.matmul": rotating(lambda a, b, _, __: torch.ops.wavec.matmul(a, b), tensors),
+        "linear with a bias": rotating(lambda a, b, _, bias: linear(a, b, bias), tensors),
     }
     for run in rivals.values():
         run()  # compiles
