@@ -21,6 +21,10 @@ class Folder:
         self.context, self.op, self.distribution = context, op, op.distribution
         self.kept = op.distribution.project(dim for dim in op.dims if dim != op.dim)
 
+    def apply(self, op: Compute, values: Sequence[Ssa]) -> Ssa:
+        context = self.context
+        return compute(context.mlir, op, values, context.constants.get(op.operands[-1]), context.native_division)
+
     def combine(self, first: State, second: State) -> State:
         context, combiner, width = self.context, self.op.combiner, width_of(first[0]) or 1
         known = dict(zip(combiner.arguments, (*first, *second), strict=True))
@@ -30,10 +34,7 @@ class Folder:
 
         for op in combiner.ops:
             assert isinstance(op, Compute)
-            divisor = context.constants.get(op.operands[-1])
-            known[op.result] = compute(
-                context.mlir, op, list(map(vector, op.operands)), divisor, context.native_division
-            )
+            known[op.result] = self.apply(op, list(map(vector, op.operands)))
         return list(map(vector, combiner.yields))
 
     def identities(self, width: int) -> State:

@@ -16,14 +16,15 @@ from wavec.codegen.cpu.elementwise import Loops, block_size, edge_masks, within_
 from wavec.codegen.cpu.lookahead import prefetch
 from wavec.codegen.fold import Folder, State
 from wavec.codegen.math.casts import to_storage
-from wavec.codegen.mlir import Number, Ssa
+from wavec.codegen.mlir import Number, Ssa, element_of
 from wavec.codegen.scratch import ScratchView
+from wavec.dtypes import f32, f64
 from wavec.ir.core import Value
 from wavec.ir.lowered import Fold
 from wavec.ir.ops import Compute
 from wavec.layout.distribution import Digit, Distribution
 
-_PREFETCH_BYTES = 1024
+_PREFETCH_BYTES = 256  # on Zen 3, asking further ahead loses up to a tenth
 _STREAMS = 4  # within one row
 _STREAM_BYTES = 4096  # that each should have at least
 
@@ -58,6 +59,17 @@ class CpuFolder(Folder):
             one_row = {**dict(whole.digits), self.rows: (Digit("loop", context.sizes[self.rows]),)}
             op = replace(op, distribution=Distribution.of(one_row))
         super().__init__(context, op)
+
+    def apply(self, op: Compute, values: Sequence[Ssa]) -> Ssa:
+        """A fold does not say which of its NaNs it gives. So a mask of ones may serve as one, which saves a blend."""
+        if op.operator not in ("min", "max") or op.result.dtype not in (f32, f64):
+            return super().apply(op, values)
+        mlir, (first, second), bits = self.context.mlir, values, f"i{op.result.dtype.bits}"
+        better = mlir.select(mlir.compare("olt", *(values if op.operator == "min" else values[::-1])), first, second)
+        missing = mlir.convert("extsi", mlir.compare("uno", first, first), bits)
+        return mlir.convert(
+            "bitcast", mlir.binary("ori", mlir.convert("bitcast", better, bits), missing), element_of(first)
+        )
 
     def rows_of(self, position: Position) -> list[Position]:
         """Where the rows of a block lie. Those of the whole blocks are dealt out, so that each stream has a run."""
