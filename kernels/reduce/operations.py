@@ -42,6 +42,7 @@ _PARTS = {
 NAMES = tuple(_PARTS)
 BITWISE = ("and", "or")
 WITH_IDENTITY = ("sum", "prod", *BITWISE)  # the others have no answer for an empty row
+WITH_ONE_RESULT = (*WITH_IDENTITY, "min", "max")
 
 
 def _first(precedes: Callable[[Any, Any], Any], left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[Any, Any]:

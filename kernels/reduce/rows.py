@@ -9,7 +9,7 @@ import numpy as np
 
 import wavec as wv
 from wavec.kernels.reduce.kernel import BC, BR, BS, BT, SPLITS, G, T, reduce_kernel
-from wavec.kernels.reduce.operations import BITWISE, NAMES, WITH_IDENTITY, Operation, find_operation
+from wavec.kernels.reduce.operations import BITWISE, NAMES, WITH_IDENTITY, WITH_ONE_RESULT, Operation, find_operation
 from wavec.runtime.arguments.arrays import IS_TENSOR, Array, check_storage, describe, fingerprint
 from wavec.runtime.arguments.classify import row_major
 from wavec.runtime.arguments.results import allocator
@@ -19,6 +19,7 @@ from wavec.runtime.devices.lookup import Device, find_device
 from wavec.runtime.kernel import specialization_of
 from wavec.runtime.launcher import REMEMBERED_SHAPES
 from wavec.runtime.prepared import PreparedLaunch
+from wavec.runtime.replay import Launch, are_plain, record, replay
 from wavec.runtime.torch_private import forward_mode_is_active
 
 _FLOATS, _INTEGERS = (wv.f16, wv.bf16, wv.f32, wv.f64), (wv.i32, wv.i64)
@@ -145,7 +146,9 @@ def reduce(x: Any, op: str) -> Any:
     """
     if not isinstance(op, str) or op not in NAMES:
         raise ValueError(f"`op` is {op!r}, but must be one of {', '.join(NAMES)}")
-    if IS_TENSOR[type(x)]:
+    if is_tensor := IS_TENSOR[type(x)]:
+        if op in WITH_ONE_RESULT and (result := replay((reduce, op), (x,))) is not None:
+            return result
         if x.is_neg():
             check_storage("x", x)
             x = x.resolve_neg()
@@ -172,6 +175,8 @@ def reduce(x: Any, op: str) -> Any:
             device.run(dispatch)
         if workspace:
             give_back_workspace(queue, workspace)
+        if dispatch and is_tensor and op in WITH_ONE_RESULT and are_plain((x,)):
+            record((reduce, op), (x,), Launch(dispatch, (0,), 1, allocators[0], (), workspace or None))
     if len(operation.parts) > 1:
         return tuple(output[place, ...] for place in range(len(operation.parts)) for output in outputs)
     return tuple(outputs) if operation.indexed else outputs[0]

@@ -11,6 +11,7 @@ from wavec.kernels.streamk.config import GemmConfig, check_config
 from wavec.kernels.streamk.epilogue import EpilogueFunction
 from wavec.kernels.streamk.launch import routes
 from wavec.kernels.streamk.launch.run import run_gemm
+from wavec.kernels.streamk.launch.shortcut import run_directly
 from wavec.kernels.streamk.scaling.operations import scaled_call, scaled_grouped_call
 from wavec.kernels.streamk.weights.factors import QUANTIZED, QUANTIZED_LINEAR, split_experts, split_weight, with_scales
 from wavec.kernels.streamk.weights.weight import QuantizedWeight, Transposed
@@ -50,7 +51,7 @@ def matmul(
             raise TypeError("a QuantizedWeight is N x K and multiplies along K, so pass its `mT` as `b`")
         a, b, scales = split_weight("a", a, b.weight)
     if plain := epilogue is scales is None and type(operands) is type(outputs) is tuple and not (operands or outputs):
-        if (result := routes.run_directly(operations.MATMUL, (out_dtype, None), config, (a, b), out)) is not None:
+        if (result := run_directly(operations.MATMUL, (out_dtype, None), config, (a, b), out)) is not None:
             return result
         ops = routes.through_torch(a, b, out)
     else:
@@ -115,7 +116,7 @@ def linear(
     else:
         operation, options, further, scales = operations.LINEAR, (activation,), (), None
     inputs = (x, weight, *further) if bias is None else (x, weight, *further, bias)
-    if (result := routes.run_directly(operation, options, config, inputs, None)) is not None:
+    if (result := run_directly(operation, options, config, inputs, None)) is not None:
         return result
     if (ops := routes.through_torch(x, weight, bias)) is not None:
         return ops.linear(x, weight, bias, activation, config, scales)

@@ -19,6 +19,7 @@ def lookups(monkeypatch):
 
 
 @pytest.fixture(scope="package", autouse=True)
-def worker_pool_code():
+def shared_code():
     """A process looks it up once, which should not fall in whichever test of the cache comes first."""
-    CpuBackend(host()).pool(build.cached)
+    for name in ("pool", "replay"):
+        CpuBackend(host()).shared(name, build.cached)

@@ -23,7 +23,7 @@ from wavec.targets.model import Cpu
 if TYPE_CHECKING:
     from wavec.codegen.cpu.emitter import CpuEmitter
 
-_pools: dict[Cpu, bytes] = {}
+_shared: dict[tuple[str, Cpu], bytes] = {}
 
 
 def passes(cpu: Cpu) -> list[Pass]:
@@ -60,14 +60,15 @@ class CpuBackend(Backend):
 
         return {
             "asm": lambda: compilation.cached(f"listed {compilation.description}", listed)["asm"],
-            "pool": lambda: self.pool(compilation.cached),
+            "pool": lambda: self.shared("pool", compilation.cached),
+            "replay": lambda: self.shared("replay", compilation.cached),
         }
 
-    def pool(self, cached: Cached) -> bytes:
-        """The worker pool's code is the same for every kernel, so a process looks it up once."""
-        if self.cpu not in _pools:
-            _pools[self.cpu] = cached(f"pool {self.cpu.name}", lambda: {"pool": self.emitter.compile_pool()})["pool"]
-        return _pools[self.cpu]
+    def shared(self, name: str, cached: Cached) -> bytes:
+        """Code that is the same for every kernel, which a process looks up once."""
+        if (key := (name, self.cpu)) not in _shared:
+            _shared[key] = cached(f"{name} {self.cpu.name}", lambda: {name: self.emitter.compile_shared(name)})[name]
+        return _shared[key]
 
     def restore(self, version: int, files: Files) -> LazyFiles:
         """Before format 4, a kernel had the worker pool's code in its own vmfb."""

@@ -17,8 +17,8 @@ _IREE_CONSTANTS = 64
 CPU_COUNTER_BYTES = 64  # a cache line for the counters from which tasks draw workgroups and their own numbers
 _LEAST_HEADER_BYTES = CPU_COUNTER_BYTES + 256  # which is compiled into every kernel saved in formats 2 and 3
 CPU_HELPER = 1  # added to the header's address for a task that draws its number, where the first task has 0
-# The 64-bit fields that a launch shares with wavec's workers. In the last three, code says where it was loaded.
-MAILBOX = ("state", "pending", "job", "header", "yield", "task", "post", "lead")
+# The 64-bit fields that a launch shares with wavec's workers. From "task" on, code says where it was loaded.
+MAILBOX = ("state", "pending", "job", "header", "yield", "task", "post", "lead", "survey", "replay", "imports")
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from wavec.errors import ConfigError
+from wavec.ir.recording import Hazard
 from wavec.ir.signature import Signature, Variant, offset_name, scalar_name
 from wavec.layout.facts import ALIGNMENT
 from wavec.runtime.arguments.arrays import Array
@@ -18,8 +19,6 @@ from wavec.runtime.program import Buffer, Dispatch, Program
 
 _MAX_WORKGROUPS = 2**31 - 2**20
 _MAX_GPU_THREADS = 2**32 - 1
-# Two memories, one of them written, and the open range of distances between their addresses at which they interleave.
-Hazard = tuple[int, int, int, int]
 
 
 def interleave(hazards: Sequence[Hazard], addresses: Sequence[int]) -> bool:
@@ -53,7 +52,7 @@ class PreparedLaunch(ABC):
         self._written = [name in signature.written for name in self._names]
         self._idle = not binding.workgroups or not (signature.written or prints)
         self.hazards = [
-            (first, second, other_low - high, other_high - low)
+            Hazard(first, second, other_low - high, other_high - low)
             for (first, (low, high)), (second, (other_low, other_high)) in itertools.combinations(
                 enumerate(binding.spans), 2
             )

@@ -19,7 +19,7 @@ class Program:
     threads: int  # of a GPU workgroup
     scratch_bytes: int  # LDS, or a CPU task's scratch
     notes: tuple[str, ...]  # loads that could not be wide, and why
-    file: Callable[[str], bytes]  # "asm", "hsaco", "vmfb" or a CPU's worker "pool", compiled when first asked for
+    file: Callable[[str], bytes]  # "asm", "hsaco", "vmfb", or a CPU's "pool" or "replay", compiled when first asked for
     loaded: dict[object, Any] = field(default_factory=dict)  # each device's handle on it
     has_routines: bool = True  # a CPU kernel saved in format 1 has none, and IREE dispatches all of its tasks
 

@@ -6,12 +6,14 @@ Importing this imports no torch. Its functions are for programs that have.
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import wrapt
+
+from wavec.ir.recording import Guard
 
 if TYPE_CHECKING:
     from torch import Tensor, device, dtype
@@ -23,8 +25,16 @@ if TYPE_CHECKING:
 
 _Class = TypeVar("_Class", bound=type)
 torch: Any = None
+is_dynamo_compiling: Callable[[], bool] = bool  # which gives False
+
+
+def _adopt(module: ModuleType) -> None:
+    global torch, is_dynamo_compiling
+    torch, is_dynamo_compiling = module, module.compiler.is_dynamo_compiling
+
+
 # The hook runs once torch is imported, or at once if it is. Hooks that use this module are registered later.
-wrapt.register_post_import_hook(functools.partial(setattr, sys.modules[__name__], "torch"), "torch")
+wrapt.register_post_import_hook(_adopt, "torch")
 
 
 def when_dynamo_is_imported(hook: Callable[[], object]) -> None:
@@ -89,20 +99,19 @@ def forward_mode_is_active() -> bool:
     return torch is not None and torch.autograd.forward_ad._current_level >= 0
 
 
-def watch_probe() -> Callable[[], bool]:
-    """Tells whether a mode, a transform, autocast, a tracer or a profiler must see each op. Every call asks."""
-    native, profiler, forward = torch._C, torch.autograd.profiler, torch.autograd.forward_ad
-    dispatch_modes, function_modes = native._len_torch_dispatch_stack, native._is_torch_function_mode_enabled
-    transforms, autocast = native._are_functorch_transforms_active, native._is_any_autocast_enabled
-    tracing = native._is_tracing
-    return lambda: (
-        dispatch_modes()
-        or function_modes()
-        or transforms()
-        or autocast()
-        or tracing()
-        or profiler._is_profiler_enabled
-        or forward._current_level >= 0
+def watch_guards(keyed: bool) -> tuple[Guard, ...]:
+    """All hold unless a mode, a transform, autocast, a tracer or a profiler must see each op.
+
+    Those that are `keyed` change the thread's dispatch keys, so a `tensor_matcher` notices them too.
+    """
+    native = torch._C
+    if keyed:
+        probes = native._len_torch_dispatch_stack, native._are_functorch_transforms_active
+        return tuple(Guard(probe, (False,)) for probe in (*probes, native._is_any_autocast_enabled, native._is_tracing))
+    return (
+        Guard(native._is_torch_function_mode_enabled, (False,)),
+        Guard(functools.partial(vars(torch.autograd.profiler).get, "_is_profiler_enabled"), (False,)),
+        Guard(functools.partial(vars(torch.autograd.forward_ad).get, "_current_level"), (-1,)),
     )
 
 

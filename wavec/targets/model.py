@@ -136,7 +136,8 @@ class Cpu:
     save_float_control: str
     load_float_control: str
     flush_bits: int
-    call: str  # calls a function, given its address and one argument
+    call: str  # calls a function whose address is the second operand
+    call_registers: tuple[str, ...]  # of an integer result, and then of the first arguments
     call_clobbers: tuple[str, ...]
     float_control_clobbers: tuple[str, ...] = ()
     quick_masked_stores: bool = False  # AVX2's take a dozen cycles or more on AMD's processors

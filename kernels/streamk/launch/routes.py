@@ -10,5 +10,3 @@ def _never(*arguments: object) -> None:
 
 # Gives the functions that call the torch ops, or None for a direct launch. Replaced once the ops are registered.
 through_torch: Callable[..., Any] = _never
-# Gives the result for plain CPU tensors, or None if the call must go the long way. Replaced likewise.
-run_directly: Callable[..., Any] = _never

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wavec.dtypes import FP8, DType, f32
+from wavec.ir.recording import Hazard
 from wavec.kernels.streamk.config import GemmConfig
 from wavec.kernels.streamk.launch.plan import Plan, plan_gemm
 from wavec.kernels.streamk.launch.storage import arrange_stored
@@ -32,8 +33,9 @@ from wavec.runtime.arguments.workspace import give_back_workspace, take_workspac
 from wavec.runtime.devices.lookup import Device, find_device
 from wavec.runtime.devices.threads import MAX_THREADS
 from wavec.runtime.launcher import REMEMBERED_SHAPES, scalar_bits
-from wavec.runtime.prepared import Hazard, PreparedLaunch, interleave
+from wavec.runtime.prepared import PreparedLaunch, interleave
 from wavec.runtime.program import Dispatch
+from wavec.runtime.replay import Launch, forget_recordings
 
 
 @dataclass(slots=True)
@@ -54,12 +56,13 @@ class PreparedGemm:
     last: tuple[list[int], tuple[int, ...], Dispatch | None] = ([], (), None)
 
 
-prepared_gemms: dict[object, Any] = {}  # by the key of `run_gemm`, or of the shortcut for tensors
+prepared_gemms: dict[object, PreparedGemm] = {}
 
 
 def forget_launches() -> None:
     """So that shapes which have run already take up a new tuning."""
     prepared_gemms.clear()
+    forget_recordings()
 
 
 def _as_number(number: Any) -> int | float:
@@ -160,25 +163,6 @@ def _by_name(
     return named if out is None else named | {"out": _describe("out", out)}
 
 
-def prepare_gemm(
-    operation: Operation,
-    options: tuple[object, ...],
-    inputs: Sequence[object],
-    config: GemmConfig | None,
-    out: object,
-    device: Device,
-) -> PreparedGemm:
-    """Checks the arguments, and prepares a launch for all that are like them. `inputs` are A, B and the rest."""
-    named = _by_name(operation, inputs[0], inputs[1], inputs[2:], out)
-    return _prepare(operation, options, named, config or GemmConfig(), device)
-
-
-def remember(key: object, found: object) -> None:
-    if len(prepared_gemms) >= REMEMBERED_SHAPES:
-        prepared_gemms.clear()
-    prepared_gemms[key] = found
-
-
 def run_gemm(
     operation: Operation,
     options: tuple[object, ...],
@@ -187,8 +171,12 @@ def run_gemm(
     further: Sequence[object],
     config: GemmConfig | None,
     out: Any = None,
+    recorder: Callable[[Launch], None] | None = None,
 ) -> Any:
-    """`further` holds the operation's other arrays and numbers, in order. The caller answers for gradients."""
+    """`further` holds the operation's other arrays and numbers, in order. The caller answers for gradients.
+
+    A `recorder` is told of the launch, if that would serve any arguments like these that lie apart.
+    """
     names = operation.names
     (address_a, location, kind_a), (address_b, _, kind_b) = fingerprint(names[0], a), fingerprint(names[1], b)
     addresses = [address_a, address_b, 0]  # in the kernel's order: then the result, further arrays, and the workspace
@@ -209,7 +197,10 @@ def run_gemm(
         or (found.units and found.units != device.compute_units)
         or (found.is_stale and found.is_stale())
     ):
-        remember(key, found := prepare_gemm(operation, options, (a, b, *further), config, out, device))
+        found = _prepare(operation, options, _by_name(operation, a, b, further, out), config or GemmConfig(), device)
+        if len(prepared_gemms) >= REMEMBERED_SHAPES:
+            prepared_gemms.clear()
+        prepared_gemms[key] = found
     if found.grouped_extent is not None:
         _check_offsets(_describe("offsets", further[0]), found.grouped_extent)
     if not given:
@@ -240,6 +231,9 @@ def run_gemm(
         device.run(dispatch)
     if workspace:
         give_back_workspace(queue, workspace)
+    if recorder and dispatch and not (given and interleave(found.hazards, addresses)):
+        inputs = 0, 1, *range(3, 3 + len(further))
+        recorder(Launch(dispatch, inputs, 2, None if given else found.allocate, found.hazards, workspace))
     return out
 
 

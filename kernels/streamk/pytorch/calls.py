@@ -20,19 +20,26 @@ from wavec.kernels.streamk.epilogue import EpilogueFunction
 from wavec.kernels.streamk.pytorch import ops
 from wavec.kernels.streamk.pytorch.encoding import encode_config, name_epilogue
 from wavec.kernels.streamk.weights.factors import WeightScales
-from wavec.runtime.torch_private import guard_identity, watch_probe
+from wavec.runtime.torch_private import guard_identity, watch_guards
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 _TENSORS = (Tensor, Proxy)  # the second stands for one in `torch.fx.symbolic_trace`
 _THIS = sys.modules[__name__]
-is_watched = watch_probe()
+_WATCH_GUARDS = *watch_guards(keyed=True), *watch_guards(keyed=False)
+
+
+def _is_watched() -> bool:
+    for probe, allowed in _WATCH_GUARDS:  # noqa: SIM110, since a generator takes twice as long
+        if probe() not in allowed:
+            return True
+    return False
 
 
 def choose_route(*arguments: Any) -> ModuleType | None:
     """This module if anything in torch must see the call, and None if a direct launch, which is quicker, will do."""
     if not isinstance(arguments[0], Tensor):
         return _THIS if isinstance(arguments[0], Proxy) else None
-    if is_dynamo_compiling() or is_watched():
+    if is_dynamo_compiling() or _is_watched():
         return _THIS
     for argument in arguments:
         if type(argument) in PLAIN:

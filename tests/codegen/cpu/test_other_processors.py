@@ -21,7 +21,7 @@ from wavec.targets.cpu import CPUS, host
 
 CPU = Backend("cpu", "cpu")
 INSTRUCTIONS = (
-    *("triple", "model", "call", "call_clobbers"),
+    *("triple", "model", "call", "call_registers", "call_clobbers"),
     *("save_float_control", "load_float_control", "flush_bits", "float_control_clobbers", "permutes"),
 )
 BORROWED = {

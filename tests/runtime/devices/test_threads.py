@@ -1,7 +1,6 @@
 """How CPU threads share launches."""
 
 import itertools
-import math
 import os
 import sys
 import time
@@ -45,7 +44,7 @@ def use_threads(request, monkeypatch):
     before = torch.get_num_threads()
     if request.param == "torch's team" and sys.platform == "linux":
         monkeypatch.setattr(openmp, "_own", openmp._Own())
-        monkeypatch.setattr(openmp, "_STALL_SECONDS", math.inf)
+        monkeypatch.setattr(openmp, "_STALL_SECONDS", 3600)
         monkeypatch.delattr(WorkerPool, "share")
     yield use
     torch.set_num_threads(before)
@@ -174,7 +173,7 @@ def test_a_team_that_stalls_gets_a_rest_but_a_long_launch_is_no_stall(empty_regi
     threads = torch.get_num_threads()
     monkeypatch.setattr(openmp, "_own", openmp._Own())
     team = openmp.find_team(threads)
-    clock = itertools.chain([1, 2, 2 + empty_region, 2.1], itertools.repeat(10))
+    clock = itertools.chain([1, 2, 2, 2 + empty_region, 2.1], itertools.repeat(10))
     monkeypatch.setattr(openmp, "perf_counter", clock.__next__)
     team.run(openmp._find_runtime().nothing, 0, threads)
     assert openmp.find_team(threads) is (None if rests else team)

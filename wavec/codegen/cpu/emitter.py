@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from iree.compiler import ir
 
-from wavec.codegen.cpu import task, worker_pool
+from wavec.codegen.cpu import replay, task, worker_pool
 from wavec.codegen.cpu.body import CpuBodyEmitter
 from wavec.codegen.cpu.context import CpuContext
 from wavec.codegen.cpu.tables import CpuMlir
@@ -135,6 +135,17 @@ class CpuEmitter(Emitter):
             worker_pool.emit_lead(context, *arguments)
         return module
 
-    def compile_pool(self) -> bytes:
-        """The vmfb with which wavec's own workers share any kernel's launch."""
-        return compile_module(f"the worker pool for {self.cpu.name}", self.flags, self._pool_module)["vmfb"]
+    def _replay_module(self) -> Module:
+        module, (locate, *routines, _), layout = _called_by_the_host("recordings", replay.DECLARATIONS)
+        with self._inside(locate) as (context, _):
+            for name in ("survey", "replay", "imports"):
+                task.publish(context, _bound_pointer(context.mlir, layout, 0), name)
+        for routine, emit in zip(routines, (replay.emit_survey, replay.emit_replay), strict=True):
+            with self._inside(routine) as (context, arguments):
+                ir.InsertionPoint.current.ref_operation.operands[0] = emit(context, *arguments)
+        return module
+
+    def compile_shared(self, name: str) -> bytes:
+        """The vmfb of code that serves every kernel: the worker "pool", or the "replay" of a recorded launch."""
+        build = {"pool": self._pool_module, "replay": self._replay_module}[name]
+        return compile_module(f"the {name} code for {self.cpu.name}", self.flags, build)["vmfb"]

@@ -1,7 +1,7 @@
 """The routine by which a thread enters a CPU kernel. Each thread of a launch calls it once, with the header."""
 
 from wavec.codegen.cpu.context import CpuContext
-from wavec.codegen.mlir import Ssa
+from wavec.codegen.mlir import Number, Ssa, constraints
 from wavec.codegen.synchronize import count_up
 from wavec.ir.abi import CPU_HELPER, MAILBOX
 
@@ -13,6 +13,15 @@ def publish(context: CpuContext, mailbox: Ssa, routine: str) -> None:
     mlir = context.mlir
     pointer = mlir.op("llvm.mlir.addressof", to="!llvm.ptr", global_name=f"@{routine}")
     mlir.store(mlir.op("llvm.ptrtoint", pointer, to="i64"), mlir.offset(mailbox, 8 * MAILBOX.index(routine)), 8)
+
+
+def call(context: CpuContext, function: Ssa, *arguments: Number) -> Ssa:
+    """Calls a C function of integers. It is in assembly, since one of IREE's passes refuses any indirect call."""
+    mlir, cpu, (result, *registers) = context.mlir, context.target, context.target.call_registers
+    operands = ",".join([f"={{{result}}}", "r", *(f"{{{registers[place]}}}" for place in range(len(arguments)))])
+    clobbers = [each for each in cpu.call_clobbers if each != result]
+    words = (mlir.resize(each, "i64") for each in arguments)
+    return mlir.assembly(cpu.call, constraints(operands, clobbers), function, *words, to="i64", calls=True)
 
 
 def draw(context: CpuContext, counter: Ssa) -> Ssa:

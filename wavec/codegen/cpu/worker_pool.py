@@ -6,8 +6,8 @@ launch. A worker that has long been idle ends the session for all, and they go b
 """
 
 from wavec.codegen.cpu.context import CpuContext
-from wavec.codegen.cpu.task import publish
-from wavec.codegen.mlir import Ssa, constraints
+from wavec.codegen.cpu.task import call, publish
+from wavec.codegen.mlir import Ssa
 from wavec.codegen.synchronize import atomic
 from wavec.ir.abi import CPU_HELPER, MAILBOX
 
@@ -37,13 +37,7 @@ class _Mailbox:
 
     def give_way(self) -> None:
         """Waiting threads yield their cores, which matters where there are more threads than cores."""
-        _call(self.context, self.apply("load", "yield"), self.context.mlir.constant(0, "i64"))
-
-
-def _call(context: CpuContext, function: Ssa, argument: Ssa) -> None:
-    """In assembly, since one of IREE's passes refuses any indirect call."""
-    cpu = context.target
-    context.mlir.assembly(cpu.call, constraints("r,r", cpu.call_clobbers), function, argument, calls=True)
+        call(self.context, self.apply("load", "yield"))
 
 
 def emit_post(context: CpuContext, start: Ssa, header: Ssa, seats: Ssa, task: Ssa) -> Ssa:
@@ -55,7 +49,7 @@ def emit_post(context: CpuContext, start: Ssa, header: Ssa, seats: Ssa, task: Ss
 
 def emit_lead(context: CpuContext, start: Ssa, header: Ssa, task: Ssa) -> None:
     mlir, mailbox = context.mlir, _Mailbox(context, start)
-    _call(context, task, header)
+    call(context, task, header)
     untaken = mlir.binary("andi", mailbox.apply("and", "state", ~_SEATS), _SEATS)
     mailbox.apply("add", "pending", mlir.binary("subi", 0, untaken))
 
@@ -76,7 +70,7 @@ def emit_serve(context: CpuContext, start: Ssa, session: Ssa) -> None:
         publish(context, start, routine)
 
     def work() -> None:
-        _call(context, mailbox.apply("load", "job"), mailbox.apply("load", "header"))
+        call(context, mailbox.apply("load", "job"), mailbox.apply("load", "header"))
         mailbox.apply("add", "pending", -1)
 
     def sit(state: Ssa) -> list[Ssa]:

@@ -1,10 +1,13 @@
 """Memory that library kernels use during a launch. In host memory, each thread keeps one workspace."""
 
+import functools
 import threading
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from wavec.ir.recording import Guard
 
 _ALIGNMENT = 256
 
@@ -52,3 +55,8 @@ def give_back_workspace(queue: Hashable, workspace: Loan) -> None:
     """A GPU's goes back to torch once nothing refers to it."""
     if queue == "cpu":
         _idle.workspace = workspace
+
+
+def workspace_guard(workspace: Loan) -> Guard:
+    """Holds while this is the thread's workspace in host memory, and no launch has it."""
+    return Guard(functools.partial(getattr, _idle, "workspace"), (workspace,))

@@ -6,9 +6,9 @@ from torch.compiler import is_dynamo_compiling
 
 from wavec.errors import KernelError
 from wavec.kernels.streamk.gemm import linear
+from wavec.kernels.streamk.launch.shortcut import run_directly
 from wavec.kernels.streamk.operations import LINEAR
 from wavec.kernels.streamk.pytorch.layers.fallback import report_fallback, why_unsupported
-from wavec.kernels.streamk.pytorch.shortcut import run_directly
 from wavec.kernels.streamk.pytorch.weight import TensorWeight
 from wavec.runtime.torch_private import map_jagged, nest, weight_and_bias
 

@@ -2,12 +2,15 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import wavec as wv
-from wavec.kernels.streamk import GemmConfig, gemm, linear, matmul
-from wavec.kernels.streamk.launch import routes
+from wavec.kernels.streamk import GemmConfig, linear, matmul
+from wavec.kernels.streamk.launch import shortcut
 from wavec.kernels.streamk.operations import MATMUL
+from wavec.runtime.devices.interpreted import _Interpreter
 
 
 @pytest.fixture
@@ -19,9 +22,10 @@ def warm():
 
 
 def test_other_buffers_and_strides_need_not_go_the_long_way(monkeypatch):
-    monkeypatch.delattr(gemm, "run_gemm")
     split = GemmConfig(workgroups=3, schedule="streamk")
-    for _ in range(3):
+    for turn in range(5):
+        if turn == 2:  # the first turn's recordings may be of a scratch that has grown since
+            monkeypatch.delattr(shortcut, "run_gemm")
         (a, b), bias, out = torch.randint(-9, 9, (2, 20, 300)).float(), torch.randn(20).round(), torch.empty(20, 20)
         assert torch.equal(matmul(a, b.T), a @ b.T)
         assert torch.equal(matmul(a, b.T.contiguous()), a @ b.T)
@@ -46,19 +50,57 @@ def test_a_result_that_overlaps_or_is_misaligned_is_refused(warm):
         matmul(a, b, out=torch.frombuffer(bytearray(1025), dtype=torch.float32, offset=1).view(16, 16))
 
 
-def test_what_torch_must_see_still_reaches_it(warm):
-    class Recording(TorchDispatchMode):
-        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-            seen.append(op.namespace)
-            return op(*args, **kwargs or {})
+def test_views_that_only_interleave_are_served_and_leave_no_recording_for_those_that_overlap():
+    a, wide = torch.randint(-9, 9, (16, 16)).float(), torch.randint(-9, 9, (16, 32)).float()
+    for _ in range(2):
+        assert torch.equal(matmul(a, wide[:, :16], out=wide[:, 16:]), a @ wide[:, :16])
+        assert torch.equal(matmul(a, wide[:, :16], out=torch.empty(16, 32)[:, 16:]), a @ wide[:, :16])
+        with pytest.raises(ValueError, match="`out` overlaps `b`"):
+            matmul(a, wide[:, :16], out=wide[:, 15:31])
 
-    (a, b, _), seen = warm, []
+
+def test_a_refused_call_leaves_the_version_alone(warm):
+    a, b, _ = warm
+    with pytest.raises(ValueError, match="overlaps"):
+        matmul(a, b, out=b)
+    assert b._version == 0
+
+
+def test_a_negated_or_meta_tensor_still_reaches_torch(warm):
+    a, b, _ = warm
     assert torch.equal(matmul(a._neg_view(), b), -a @ b)
     assert matmul(a.to("meta"), b.to("meta")).is_meta
-    with Recording():
-        matmul(a, b)
-    assert seen == ["wavec"]
     assert matmul(a.requires_grad_(), b).grad_fn is not None
+
+
+def test_modes_still_see_the_op(warm):
+    class Dispatches(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.append(str(op))
+            return op(*args, **kwargs or {})
+
+    class Functions(TorchFunctionMode):
+        __torch_function__ = Dispatches.__torch_dispatch__
+
+    for mode in (Dispatches, Functions):
+        seen = []
+        with mode():
+            matmul(*warm[:2])
+        assert sum(each.startswith("wavec.matmul") for each in seen) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_autocast_transforms_tracers_and_the_profiler_still_see_the_op(warm):
+    a, b, _ = warm
+    with torch.autocast("cpu", torch.bfloat16):
+        assert matmul(a, b).dtype is torch.bfloat16
+    assert torch.equal(torch.vmap(matmul, (0, None))(torch.stack([a, b]), b), torch.stack([a @ b, b @ b]))
+    with forward_ad.dual_level():
+        assert torch.equal(forward_ad.unpack_dual(matmul(forward_ad.make_dual(a, b), b)).tangent, b @ b)
+    assert torch.equal(torch.jit.trace(lambda x, y: matmul(x, y), (a, b))(b, a), b @ a)
+    with torch.profiler.profile() as profile:
+        matmul(a, b)
+    assert "wavec::matmul" in {each.name for each in profile.events()}
 
 
 def test_tensors_of_the_same_sizes_are_told_apart(warm):
@@ -79,7 +121,7 @@ def test_tensors_of_the_same_sizes_are_told_apart(warm):
 @pytest.mark.parametrize("odd", [lambda x: torch.nested.as_nested_tensor([x[:5], x[5:]]), torch.Tensor.to_sparse_csr])
 def test_a_tensor_without_strides_is_left_to_the_long_way(warm, odd, place):
     a, b, out = (odd(each) if number == place else each for number, each in enumerate(warm))
-    assert routes.run_directly(MATMUL, (None, None), None, (a, b), out) is None
+    assert shortcut.run_directly(MATMUL, (None, None), None, (a, b), out) is None
 
 
 def test_a_weight_that_ran_without_gradients_gets_them_later(warm):
@@ -92,6 +134,8 @@ def test_a_weight_that_ran_without_gradients_gets_them_later(warm):
 
 
 def test_the_interpreter_is_not_passed_by(warm, monkeypatch):
-    monkeypatch.delattr("wavec.runtime.devices.cpu.device._launch")
+    seen, run = [], _Interpreter.run
+    monkeypatch.setattr(_Interpreter, "run", lambda *arguments: seen.append(run(*arguments)))
     with wv.interpret():
         assert torch.equal(matmul(*warm[:2]), warm[0] @ warm[1])
+    assert len(seen) == 1

@@ -11,7 +11,6 @@ from tests.kernels.streamk.weights.test_checkpoints import read
 from tests.kernels.streamk.weights.test_factors import SPLIT, K, N, random_weight
 from wavec.kernels.streamk import grouped_matmul, linear, matmul
 from wavec.kernels.streamk.launch import run
-from wavec.kernels.streamk.pytorch import shortcut
 
 
 def activations(*shape):
@@ -39,8 +38,7 @@ class Layer(nn.Module):
 def test_a_warm_call_is_one_launch_that_checks_nothing_again(launches, monkeypatch):
     layer, x = Layer(), activations(19)
     layer(x)
-    for module in (run, shortcut):
-        monkeypatch.delattr(module, "prepare_gemm")
+    monkeypatch.delattr(run, "_prepare")
     launches.clear()
     layer.weight.scales *= 2
     assert torch.equal(layer(x), product(x, layer.weight)) and len(launches) == 1

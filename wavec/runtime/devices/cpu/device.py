@@ -5,7 +5,7 @@ torch's OpenMP team where that can be had, and otherwise the caller and wavec's 
 """
 
 import ctypes
-import itertools
+import functools
 import os
 import struct
 import threading
@@ -13,16 +13,19 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from wavec.ir.abi import CPU_COUNTER_BYTES, CPU_HELPER
-from wavec.ir.signature import offset_name
+from wavec.ir.recording import Entry, Guard
+from wavec.runtime.arguments.workspace import give_back_workspace, take_workspace
 from wavec.runtime.devices.cpu.loader import Module, find_loader, load_routines, zeroed_pages
-from wavec.runtime.devices.cpu.openmp import find_team
+from wavec.runtime.devices.cpu.openmp import find_team, own_team, team_guard
 from wavec.runtime.devices.cpu.pool import find_pool
-from wavec.runtime.devices.threads import allowed_cores, thread_count
+from wavec.runtime.devices.threads import allowed_cores, thread_count, thread_count_guards
 from wavec.runtime.program import Dispatch, Program
 from wavec.targets.cpu import host
 from wavec.targets.model import Cpu
 
-_NO_SCRATCH = memoryview(b""), 0, 0
+_Memory = tuple[int, int, memoryview]  # its address, its size and its bytes
+_NO_SCRATCH = 0, 0, memoryview(b"")
+_TEAM_START = -1  # a team's members are all helpers, so their counters start one lower
 
 
 class _Task(NamedTuple):
@@ -33,37 +36,35 @@ class _Task(NamedTuple):
     header_bytes: int
     address: int
     call: Callable[[int], None]
-    write_header: Callable[..., None]  # takes the memory, 0, the start of both counters, and the launch's values
+    header: struct.Struct  # of the start of both counters, and the launch's constants
 
 
 class _Scratch(threading.local):
     """A launch's header, and then the scratch of each of its tasks."""
 
-    idle: tuple[memoryview, int, int] | None = _NO_SCRATCH  # its memory, address and size, unless a launch has it
+    idle: _Memory | None = _NO_SCRATCH  # unless a launch has it
 
 
 _scratch = _Scratch()
 
 
-def _header_writer(values: str) -> Callable[..., None]:
-    """`values` is a format of `struct`."""
-    return struct.Struct(f"<q{CPU_COUNTER_BYTES - 8}x{values}").pack_into
+def _at_least(memory: _Memory, size: int) -> _Memory:
+    if memory[1] >= size:
+        return memory
+    pages = zeroed_pages(size)
+    return pages.ctypes.data, size, pages.data
 
 
 def _load_task(program: Program) -> _Task:
     module, addresses = load_routines(program.file("vmfb"))
-    call, write_header = (
-        ctypes.CFUNCTYPE(None, ctypes.c_uint64)(addresses["task"]),
-        _header_writer(f"{program.abi.constants}I"),
-    )
-    task = program.loaded["task"] = _Task(
-        module, program, program.abi.header_bytes, addresses["task"], call, write_header
-    )
+    call = ctypes.CFUNCTYPE(None, ctypes.c_uint64)(addresses["task"])
+    header = struct.Struct(f"<q{CPU_COUNTER_BYTES - 8}x{program.abi.constants}I")
+    task = program.loaded["task"] = _Task(module, program, program.abi.header_bytes, addresses["task"], call, header)
     return task
 
 
-def _launch(task: _Task, values: Sequence[object], workgroups: int, threads: int) -> None:
-    _, program, header_bytes, routine, call, write_header = task
+def _launch(task: _Task, constants: Sequence[int], workgroups: int, threads: int) -> None:
+    _, program, header_bytes, routine, call, layout = task
     # A signal handler or a finalizer may launch in the middle of this, and must then use nothing of this launch's.
     own, _scratch.idle = _scratch.idle, None
     try:
@@ -72,13 +73,9 @@ def _launch(task: _Task, values: Sequence[object], workgroups: int, threads: int
             # The pool's code is fetched even for the team, so that a later launch without it need not compile.
             pool_code, team = program.file("pool"), find_team(threads)
             tasks = threads if team or threads < workgroups else workgroups
-        memory, header, size = own or _NO_SCRATCH
-        if size < (needed := header_bytes + tasks * program.scratch_bytes):
-            pages = zeroed_pages(needed)
-            memory, header = pages.data, pages.ctypes.data
-            own = own and (memory, header, needed)
-        # A team's members are all helpers, so their counters start one lower.
-        write_header(memory, 0, -1 if team else 0, *values)
+        header, _, memory = scratch = _at_least(own or _NO_SCRATCH, header_bytes + tasks * program.scratch_bytes)
+        own = own and scratch
+        layout.pack_into(memory, 0, _TEAM_START if team else 0, *constants)
         if tasks == 1:
             call(header)
         elif team:
@@ -87,6 +84,30 @@ def _launch(task: _Task, values: Sequence[object], workgroups: int, threads: int
             find_pool().share(pool_code, routine, header, tasks - 1)
     finally:
         _scratch.idle = own
+
+
+def _share(task: _Task, workgroups: int, threads: int, header: bytes) -> None:
+    """The header may point into the thread's workspace, which no other launch must be lent meanwhile."""
+    workspace = take_workspace("cpu", "cpu", 0, 0)
+    _launch(task, task.header.unpack(header)[1:], workgroups, threads)
+    give_back_workspace("cpu", workspace)
+
+
+def find_entry(dispatch: Dispatch) -> Entry | None:
+    """For a dispatch that this thread has just run, in a program that uses torch. None inside another launch."""
+    program, workgroups, _, constants, threads, _ = dispatch
+    task: _Task = program.loaded["task"]
+    if (own := _scratch.idle) is None:
+        return None
+    guards = thread_count_guards() if threads or workgroups > 1 else []
+    share, team = None, None
+    if workgroups > 1 and (threads := threads or thread_count()) > 1:
+        share, team = functools.partial(_share, task, workgroups, threads), own_team(threads)
+        guards.append(team_guard())
+        own = _scratch.idle = _at_least(own, task.header_bytes + (threads if team else 1) * program.scratch_bytes)
+    guards.append(Guard(functools.partial(getattr, _scratch, "idle"), (own,)))
+    header = task.header.pack(_TEAM_START if share else 0, *constants)
+    return Entry(tuple(guards), header, own[0], task.address, share, team.region(threads) if team else None, program)
 
 
 def _dispatch_tasks(dispatch: Dispatch) -> None:
@@ -119,23 +140,3 @@ class CpuDevice:
             _launch(program.loaded.get("task") or _load_task(program), constants, workgroups, threads)
         else:
             _dispatch_tasks(dispatch)
-
-    def bind(self, dispatch: Dispatch) -> Callable[[Sequence[int]], None]:
-        """A launch that lacks only its memories' addresses, and so costs the least. The dispatch has 0 for each."""
-        program, workgroups, _, constants, threads, _ = dispatch
-        places = [program.abi.places[offset_name(memory)] for memory in program.abi.storages]
-        assert not any(constants[word] for place in places for word in place)
-        # The header is runs of fixed words, with an address between each two.
-        ends = [range(0), *places, range(len(constants), len(constants))]
-        runs = [constants[before.stop : after.start] for before, after in itertools.pairwise(ends)]
-        template: list[object] = [0] * (2 * len(runs) - 1)
-        template[::2] = [struct.pack(f"<{len(run)}I", *run) for run in runs]
-        task: _Task = program.loaded.get("task") or _load_task(program)
-        task = task._replace(write_header=_header_writer("Q".join(f"{4 * len(run)}s" for run in runs)))
-
-        def launch(addresses: Sequence[int]) -> None:
-            values = template.copy()
-            values[1::2] = addresses
-            _launch(task, values, workgroups, threads)
-
-        return launch

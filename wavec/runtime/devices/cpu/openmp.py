@@ -11,9 +11,10 @@ import os
 import threading
 from collections.abc import Callable, Set
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, perf_counter_ns
 from typing import NamedTuple
 
+from wavec.ir.recording import Guard, Region
 from wavec.runtime.arguments.arrays import torch_module
 from wavec.runtime.devices.threads import allowed_cores
 
@@ -76,17 +77,27 @@ class Team:
         return all(answers)
 
     def run(self, function: int, argument: int, size: int) -> None:
-        """Every member calls the function.
-
-        A region ends only when all have been in it, and those who wait keep their cores. On a busy machine that costs
-        whole time slices. An empty region tells such a stall from a long launch, and the team then gets a rest.
-        """
+        """Every member calls the function."""
         start = perf_counter()
         self._runtime.parallel(function, argument, size, 0)
-        if (end := perf_counter()) - start > _STALL_SECONDS:
-            self._runtime.parallel(self._runtime.nothing, 0, size, 0)
-            if (stall := perf_counter() - end) > _STALL_SECONDS:
-                self.rests_until = end + _REST_PER_STALL * min(stall, _LONGEST_STALL_SECONDS)
+        if perf_counter() - start > _STALL_SECONDS:
+            self._rest_if_stalled(size)
+
+    def _rest_if_stalled(self, size: int) -> None:
+        """A region ends only when all have been in it, and those who wait keep their cores. On a busy machine that
+        costs whole time slices. An empty region tells such a stall from a long launch."""
+        start = perf_counter()
+        self._runtime.parallel(self._runtime.nothing, 0, size, 0)
+        if (stall := perf_counter() - start) > _STALL_SECONDS:
+            self.rests_until = start + _REST_PER_STALL * min(stall, _LONGEST_STALL_SECONDS)
+
+    def region(self, size: int) -> Region:
+        """For compiled code that does what `run` does, as long as `find_team` would give this."""
+        guards = Guard(functools.partial(getattr, self, "rests_until"), (0.0,)), Guard(allowed_cores, (self.cores,))
+        report = functools.partial(self._rest_if_stalled, size)
+        return Region(
+            guards, _address(self._runtime.parallel), size, perf_counter_ns, int(_STALL_SECONDS * 1e9), report
+        )
 
 
 class _Own(threading.local):
@@ -96,8 +107,8 @@ class _Own(threading.local):
 _own, _forked = _Own(), False
 
 
-def find_team(threads: int) -> Team | None:
-    """torch's team, if it has just so many threads and can serve now.
+def own_team(threads: int) -> Team | None:
+    """torch's team, if it has just so many threads.
 
     A part of the team will not do: libgomp ends the threads that a region leaves out, and starts them for the next.
     """
@@ -106,7 +117,20 @@ def find_team(threads: int) -> Team | None:
     team, cores = _own.team, allowed_cores()
     if team is None or team.cores != cores:
         team = _own.team = Team(runtime, cores)
-    return team if team.rests_until < perf_counter() else None
+    return team
+
+
+def find_team(threads: int) -> Team | None:
+    """That team, if it can serve now."""
+    if (team := own_team(threads)) is None or (team.rests_until and team.rests_until >= perf_counter()):
+        return None
+    team.rests_until = 0.0
+    return team
+
+
+def team_guard() -> Guard:
+    """Holds until this thread's team is looked at anew."""
+    return Guard(functools.partial(getattr, _own, "team"), (_own.team,))
 
 
 def _note_fork() -> None:

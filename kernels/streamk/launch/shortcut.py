@@ -1,0 +1,30 @@
+"""The short way to a product of plain CPU tensors: the first call is recorded, and later ones are replayed."""
+
+import functools
+from typing import Any
+
+from wavec.kernels.streamk.config import GemmConfig
+from wavec.kernels.streamk.launch.run import run_gemm
+from wavec.kernels.streamk.operations import Operation
+from wavec.runtime.replay import are_plain, record, replay
+from wavec.runtime.torch_private import increment_version
+
+
+def run_directly(
+    operation: Operation, options: tuple[object, ...], config: GemmConfig | None, inputs: tuple[Any, ...], out: Any
+) -> Any:
+    """The result, or None if the arguments are not plain CPU tensors. `inputs` are A, B and any further arrays."""
+    key = operation.check, options, config, out is None
+    if out is None:
+        result = replay(key, tensors := inputs)
+    else:
+        result = out  # for an interrupt, which is raised only after the kernel has written
+        try:
+            result = replay(key, tensors := (*inputs, out))
+        finally:
+            if result is not None:
+                increment_version(out)
+    if result is not None or not are_plain(tensors):
+        return result
+    a, b, *further = inputs
+    return run_gemm(operation, options, a, b, further, config, out, functools.partial(record, key, tensors))
