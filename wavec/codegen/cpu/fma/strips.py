@@ -2,7 +2,7 @@
 
 The copy stays in L1, where rows that lie a power of two apart in memory would evict one another. It is also where the
 operand is converted and gets its zeros past an edge, so that the micro-kernel needs neither conversions nor masks.
-A strip that needs none of that, and meets only a few blocks, is read where it lies.
+A strip that needs none of that is read where it lies.
 """
 
 import functools
@@ -10,13 +10,14 @@ import math
 
 from wavec.codegen.cpu.access import CpuAccess
 from wavec.codegen.cpu.context import CpuContext
-from wavec.codegen.mlir import Ssa
+from wavec.codegen.mlir import Number, Ssa
 from wavec.codegen.scratch import ScratchView
 from wavec.ir.core import Value
 
 _UNROLL = 4
 _FEW_BLOCKS = 4
 _CACHE_WAY = 4096  # rows a multiple of this many bytes apart share their sets of L1
+_LEAST_SHIFT = 256  # bytes from such a multiple, with which only about three rows meet in a set
 
 
 def _pack(context: CpuContext, source: CpuAccess, buffer: Value, first: Ssa, rows: int, length: Ssa) -> None:
@@ -48,6 +49,17 @@ def _pack(context: CpuContext, source: CpuAccess, buffer: Value, first: Ssa, row
     mlir.loop(0, mlir.constant(rows, "i64"), [], copy_row)
 
 
+def _rows_keep_apart(context: CpuContext, stride: Number, blocks: Ssa) -> Ssa:
+    """Whether rows that lie so many bytes apart spread over L1's sets. For a few blocks, any shift at all will do."""
+    mlir = context.mlir
+    stride = mlir.resize(stride, "i64")
+    shift = mlir.binary(
+        "minui", *(mlir.remainder(each, _CACHE_WAY) for each in (stride, mlir.binary("subi", 0, stride)))
+    )
+    least = mlir.select(mlir.compare("ule", blocks, _FEW_BLOCKS), mlir.constant(1, "i64"), _LEAST_SHIFT)
+    return mlir.binary("ori", mlir.compare("uge", shift, least), mlir.compare("ult", stride, _LEAST_SHIFT))
+
+
 def prepare_strip(
     context: CpuContext, source: CpuAccess, buffer: Value, first: Ssa, rows: int, length: Ssa, blocks: Ssa
 ) -> list[Ssa]:
@@ -59,8 +71,7 @@ def prepare_strip(
         pack()
         return list(map(view.pointer, shifts))
     in_place = mlir.all_of(
-        mlir.compare("ule", blocks, _FEW_BLOCKS),
-        mlir.compare("ne", mlir.remainder(mlir.resize(source.strides[free], "i64"), _CACHE_WAY), 0),
+        _rows_keep_apart(context, source.strides[free], blocks),
         mlir.compare("ule", length, source.remaining(depth)),
         mlir.compare("ule", mlir.add(first, rows), source.remaining(free)),
     )
