@@ -38,14 +38,19 @@ def _is_narrow(gpu: Gpu) -> bool:
 
 
 @functools.singledispatch
-def _flash_config(target: Target, units: int, heads: int, queries: int, head_bytes: int) -> wv.Config:
-    """Each tile of queries packs all the keys and values again, and the last costs as much as a whole one."""
-    rows = min(_CPU_ROWS, key=lambda rows: _round_up(heads * -(-queries // rows), units) * (rows + _PACKING_ROWS))
-    return wv.Config({"BM": rows, "BK": 128})
+def _flash_config(target: Target, units: int, heads: int, queries: int, head_bytes: int, causal: bool) -> wv.Config:
+    """Each tile of queries packs the keys and values again, and the last costs as much as a whole one."""
+
+    def cost(rows: int) -> float:
+        tiles = -(-queries // rows)
+        keys = min((tiles + 1) * rows / 2, queries) if causal else 1  # a tile takes all that its last query sees
+        return _round_up(heads * tiles, units) * (rows + _PACKING_ROWS) * keys
+
+    return wv.Config({"BM": min(_CPU_ROWS, key=cost), "BK": 128})
 
 
 @_flash_config.register
-def _(target: Gpu, units: int, heads: int, queries: int, head_bytes: int) -> wv.Config:
+def _(target: Gpu, units: int, heads: int, queries: int, head_bytes: int, causal: bool) -> wv.Config:
     """A wave holds 32 queries or 16, as its registers allow, and a tile each of keys and values fills half the LDS."""
     if _is_narrow(target):
         # Eight waves share the staging. Past 256 bytes, each takes only half of a row of the result.
@@ -87,7 +92,7 @@ def attention_launch(
     scale: float | None,
 ) -> Launch:
     head_bytes = max(k.shape[3], v.shape[3]) * q.dtype.bytes
-    config = _flash_config(target, units, math.prod(q.shape[:2]), q.shape[2], head_bytes)
+    config = _flash_config(target, units, math.prod(q.shape[:2]), q.shape[2], head_bytes, causal)
     return Launch(flash, (q, k, v, out, _exponent_scale(scale, q.shape[3]), lengths, causal), config, {})
 
 
@@ -129,8 +134,8 @@ PAGED = Operation(
 )
 
 
-def run(operation: Operation, given: Sequence[object], *options: object) -> Any:
-    """The caller answers for gradients. A `lengths` that is left out is not among the `given`."""
+def run(operation: Operation, given: Sequence[object], *options: object, result: object = None) -> Any:
+    """The caller answers for gradients, and for any `result`. A `lengths` that is left out is not among the `given`."""
     arrays = {
         name: (describe_tensor if is_tensor(each) else describe)(name, each)
         for name, each in zip(operation.names, given, strict=False)
@@ -141,7 +146,8 @@ def run(operation: Operation, given: Sequence[object], *options: object) -> Any:
     shape, device = operation.shape_of(*named), find_device(q.device)
     if q.device == "cpu" and device.name != "simulator":
         operation.check_values(*named)
-    result = allocator(shape, q.dtype, q.owner)()
+    if result is None:
+        result = allocator(shape, q.dtype, q.owner)()
     if 0 not in shape:
         launch = operation.launch_for(device.target, device.compute_units, describe("out", result), *named, *options)
         launch.kernel(*launch.arguments, config=launch.config, symbols=launch.symbols)
