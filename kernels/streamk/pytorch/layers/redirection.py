@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from wavec.kernels.streamk.gemm import addmm, matmul
 from wavec.kernels.streamk.pytorch.layers.attention import Attention, multi_head_attention
+from wavec.kernels.streamk.pytorch.layers.causal import CausalRedirection
 from wavec.kernels.streamk.pytorch.layers.fallback import report_fallback, why_unsupported
 from wavec.kernels.streamk.pytorch.layers.projection import project
 from wavec.runtime.torch_private import saved_tensors_are_hooked
@@ -100,7 +100,7 @@ _REDIRECTS |= dict.fromkeys((Tensor.__matmul__, torch.linalg.matmul), _REDIRECTS
 _REDIRECTS |= {functional.linear: _linear, functional.multi_head_attention_forward: _attention}
 
 
-class Redirection(TorchFunctionMode):
+class Redirection(CausalRedirection):
     def __torch_function__(
         self,
         func: Callable[..., object],
@@ -119,4 +119,4 @@ class Redirection(TorchFunctionMode):
             if not isinstance(result, str):
                 return result
             report_fallback(f"`{func.__name__}`", result)
-        return func(*args, **kwargs)
+        return super().__torch_function__(func, types, args, kwargs)

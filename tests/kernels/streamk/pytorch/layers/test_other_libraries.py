@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ import torch
 from tests.kernels.streamk.pytorch.layers.models import Mixed, check, converted
 from tests.pytorch.support import reals
 from wavec.bench import language_model
-from wavec.kernels.streamk import report_linears
+from wavec.kernels.streamk import report_linears, restore_linears
 
 pytestmark = pytest.mark.slow
 TOKENS = torch.tensor([[1, 5, 7, 9, 11]])
@@ -35,6 +36,53 @@ def test_a_language_model_generates_and_is_saved(family, layers, transformers, l
     model.save_pretrained(tmp_path)
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     check(launches, layers, lambda: model(TOKENS).logits, lambda: loaded(TOKENS).logits)
+
+
+def language_models(transformers, family, **options):
+    """One as it comes and its converted copy, and a prompt that is long enough for attention to be redirected."""
+    sizes = SIZES | {"hidden_size": 32, "num_attention_heads": 4, "intermediate_size": 16}
+    config = transformers.AutoConfig.for_model(family, **sizes, num_key_value_heads=2, **options)
+    original = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for name, parameter in original.named_parameters():  # so that the scores are far from even
+        if "att" in name:
+            parameter.data *= 10
+    return original, converted(original), torch.randint(1, 20, (2, 260))
+
+
+@pytest.mark.parametrize(
+    ("family", "layers", "name"), [("gpt2", 5, "transformer.h.0.attn"), ("llama", 8, "model.layers.0.self_attn")]
+)
+@torch.no_grad()
+def test_long_causal_attention_follows_the_layers_and_is_restored(family, layers, name, transformers, launches):
+    original, model, prompt = language_models(transformers, family)
+    assert report_linears(model).attention == (name,) and name in str(report_linears(model)).splitlines()[1]
+    check(launches, layers + 1, lambda: model(prompt).logits, lambda: original(prompt).logits)
+    for cache in ("dynamic", "static"):
+        options = {"min_new_tokens": 2, "max_new_tokens": 2, "cache_implementation": cache}
+        check(launches, 2 * layers + 1, model.generate, original.generate, prompt, **options)
+    assert report_linears(restore_linears(model)).attention == ()
+    check(launches, 0, lambda: model(prompt).logits, lambda: original(prompt).logits)
+
+
+@pytest.mark.parametrize("case", ["padding", "window", "eager", "gradients", "traced", "compiled"])
+def test_other_attention_stays_on_torch(case, transformers, launches):
+    original, model, prompt = language_models(transformers, "mistral", sliding_window=100 if case == "window" else None)
+    mask = (torch.arange(260) >= torch.tensor([[0], [7]])).long() if case == "padding" else None
+    if case == "eager":
+        model.set_attn_implementation("eager")
+        assert report_linears(model).attention == ()
+
+    def run(prompt):
+        return model(prompt, mask, use_cache=False).logits
+
+    with torch.set_grad_enabled(case == "gradients"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        if case == "traced":
+            model.requires_grad_(False)
+            run = torch.jit.trace(run, prompt.flip(1), check_trace=False)
+        elif case == "compiled":
+            run = torch.compile(run, backend="eager", fullgraph=True)
+        check(launches, 8, run, lambda prompt: original(prompt, mask).logits, prompt)
 
 
 @pytest.mark.parametrize("dynamo", [False, True])

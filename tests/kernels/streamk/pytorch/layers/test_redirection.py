@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from tests.kernels.streamk.pytorch.layers.models import Mixed, check, converted, gradients, mlp
@@ -74,3 +75,52 @@ def test_a_checkpoint_gets_the_right_gradients():
     with pytest.warns(UserWarning, match="inside a checkpoint"), redirect_matmuls():
         found = torch.autograd.grad(checkpoint(layer, x, use_reentrant=False).sum(), x)
     torch.testing.assert_close(found, torch.autograd.grad(layer(x).sum(), x))
+
+
+def heads(count=4, tokens=260, features=8, dtype=torch.float32):
+    """As a model's projections lie: by token, and then by head."""
+    return torch.randn(2, tokens, count, features).to(dtype).transpose(1, 2)
+
+
+ATTENTION = {
+    "plain": (1, lambda: (heads(), heads(), heads()), {}),
+    "contiguous": (1, lambda: (heads().contiguous(), heads(), heads()), {"scale": 0.7}),
+    "one projection": (1, lambda: heads(12).chunk(3, 1), {}),
+    "grouped": (1, lambda: (heads(), heads(2), heads(2)), {"enable_gqa": True}),
+    "short": (0, lambda: (heads(tokens=255),) * 3, {}),
+    "more keys": (0, lambda: (heads(), heads(tokens=300), heads(tokens=300)), {}),
+    "broadcast heads": (0, lambda: (heads(), heads(1), heads(1)), {}),
+    "broadcast batch": (0, lambda: (heads(), heads()[:1], heads()[:1]), {}),
+    "narrow values": (0, lambda: (heads(), heads(), heads(features=4)), {}),
+    "wide": (0, lambda: (heads(1, features=264),) * 3, {}),
+    "strided": (0, lambda: (heads()[..., ::2],) * 3, {}),
+    "no batch": (0, lambda: (heads()[0],) * 3, {}),
+    "empty": (0, lambda: (heads()[:0],) * 3, {}),
+    "f64": (0, lambda: (heads(dtype=torch.float64),) * 3, {}),
+    "gradients": (0, lambda: (heads(), heads(), heads().requires_grad_()), {}),
+    "not causal": (0, lambda: (heads(),) * 3, {"is_causal": False}),
+    "masked": (0, lambda: (heads(),) * 3, {"is_causal": False, "attn_mask": torch.eye(260, dtype=torch.bool)}),
+    "dropout": (0, lambda: (heads(),) * 3, {"dropout_p": 1.0}),
+}
+
+
+@pytest.mark.parametrize("case", ATTENTION)
+def test_only_long_causal_attention_is_redirected_and_has_the_strides_of_torchs(case, launches):
+    count, make, options = ATTENTION[case]
+    tensors, options = make(), {"is_causal": True} | options
+    wanted = nn.functional.scaled_dot_product_attention(*tensors, **options)
+    with redirect_matmuls():
+        result = nn.functional.scaled_dot_product_attention(*tensors, **options)
+    torch.testing.assert_close(result, wanted, check_stride=True)
+    assert len(launches) == count
+
+
+def test_a_kernel_of_torchs_that_was_asked_for_is_used_and_its_errors_stand(launches):
+    with redirect_matmuls():
+        with sdpa_kernel(SDPBackend.MATH):
+            nn.functional.scaled_dot_product_attention(heads(), heads(), heads(), is_causal=True)
+        with pytest.raises(RuntimeError, match="same dtype"):
+            nn.functional.scaled_dot_product_attention(heads(), heads(), heads().half(), is_causal=True)
+        with pytest.raises(RuntimeError, match="divide"):
+            nn.functional.scaled_dot_product_attention(heads(), heads(3), heads(3), is_causal=True, enable_gqa=True)
+    assert not launches
