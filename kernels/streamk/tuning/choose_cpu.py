@@ -36,8 +36,9 @@ _DECODED_DEPTH = 1024  # down to which such a tile is halved for a short K, sinc
 _ACROSS_SHORT_ROWS = 1, 256, 64
 # For a depth that no row of vectors would fill. An odd depth is not unrolled, so none of its turns needs a mask.
 _ODD_DEPTH = 15
-_SHALLOW_ALONG = {1: (1, 1024, _ODD_DEPTH), 4: (4, 1024, _ODD_DEPTH), 16: (16, 768, _ODD_DEPTH)}
-_SHALLOW_ACROSS = 1, 8192, 3
+# The short sides of such tiles. Rows that fill their tile go from registers straight to the result, so few fit exactly.
+_SHALLOW_ROWS, _SHALLOW_COLUMNS = (*range(1, 9), 12, 16), (1, 4, 8, 16, 24)
+_SHALLOW_LENGTH, _SHALLOW_STREAM = 1024, 4096
 _DOT_SIDES, _DEPTH_A_DOT = (4, 8), 6  # these sum across each vector, which needs this much K for each column to pay
 _WORK_PER_THREAD = 1 << 21  # multiply-adds below which waking another thread costs more than it saves
 _HANDICAP = 1.1  # for what the model does not see of caches and packing
@@ -53,6 +54,12 @@ def _narrow_tiles(short: int, long: int, k: int, along: bool) -> list[Tile]:
     return [_ACROSS_SHORT_ROWS, *tiles] if short == 1 and long <= _ACROSS_SHORT_ROWS[1] else tiles
 
 
+def _shallow_tiles(short: int, tall: bool, along: bool) -> list[Tile]:
+    """One or none, with the short side first."""
+    length = _SHALLOW_LENGTH if along or (tall and short > 1) else _SHALLOW_STREAM
+    return [(side, length, _ODD_DEPTH) for side in (_SHALLOW_COLUMNS if tall else _SHALLOW_ROWS) if short <= side][:1]
+
+
 def cpu_tiles(problem: Problem, form: Form) -> list[Tile]:
     """The tiles that suit a problem, the best first."""
     m, n, k = problem[:3]
@@ -64,16 +71,16 @@ def cpu_tiles(problem: Problem, form: Form) -> list[Tile]:
     tall, (short, long) = m >= n, sorted((m, n))
     along = form.layout[0] == "n" if tall else form.layout[1] == "t"
     tiles = _narrow_tiles(short, long, k, along)
-    if k <= _ODD_DEPTH and short == 1 and not along:
-        tiles = [_SHALLOW_ACROSS, *tiles]
-    elif k <= _ODD_DEPTH and along and (tall or short <= _DOT_SIDES[0]):
-        tiles = [tile for most, tile in _SHALLOW_ALONG.items() if short <= most][:1] + tiles
+    shallow = _shallow_tiles(short, tall, along) if k <= _ODD_DEPTH else []
+    tiles = shallow + tiles
     narrow = [(length, side, depth) if tall else (side, length, depth) for side, length, depth in tiles]
     streamed = not along and _is_skinny(problem) and k >= tiles[0][2]
     if max(m * k, k * n, m * n) <= (_SMALL_ELEMENTS if short > _DOT_SIDES[0] else _SMALL_SKINNY_ELEMENTS):
         first = _SQUARE
     elif m == n == 1:
         first = _DOT_PRODUCT
+    elif shallow:
+        first = narrow[0]
     elif k <= _SHALLOW_DEPTH and n > _SQUARE[1] and not streamed and short > _DOT_SIDES[0]:
         first = _WIDE
     else:

@@ -7,6 +7,8 @@ import wavec as wv
 from tests.conftest import Backend
 from tests.kernels.streamk.products import check_product, in_layout, operands
 from wavec.kernels.streamk import GemmConfig, linear, matmul
+from wavec.kernels.streamk.problem import Form, Problem
+from wavec.kernels.streamk.tuning.choose_cpu import cpu_tiles
 from wavec.testing import small_integers
 
 CPU = Backend("cpu", "cpu")
@@ -28,6 +30,35 @@ def test_every_count_of_columns(tile, layout, dtype):
         m, k = 2 + n % 13, 16 + n % 37
         config = GemmConfig(tile, 1 + n % 3, "streamk")
         check_product(CPU, *operands(m, n, k, dtype), config, in_layout(layout, padding=3, offset=1), dtype)
+
+
+@pytest.mark.parametrize(
+    ("like", "layout", "dtype"),
+    [
+        ((3, 100_000), "nn", wv.f32),
+        ((5, 100_000), "nt", wv.f16),
+        ((7, 100_000), "tn", wv.i8),
+        ((11, 100_000), "nn", wv.bf16),
+        ((100_000, 7), "tn", wv.f32),
+        ((100_000, 20), "nt", wv.f64),
+    ],
+    ids=str,
+)
+def test_the_shallow_tiles_at_every_depth(like, layout, dtype):
+    config = GemmConfig(cpu_tiles(Problem(*like, 4, dtype, dtype), Form(layout=layout))[0], 2, "streamk")
+    for k in range(1, 18):
+        m, n = (min(side, 1000 + 5 * k) for side in like)
+        result = wv.i32 if dtype is wv.i8 else dtype
+        check_product(CPU, *operands(m, n, k, dtype), config, in_layout(layout, padding=3, offset=1), result)
+
+
+@pytest.mark.parametrize("stride", [0, 40, 64, 1024, 1030, 1088, -1024, -1100])
+def test_strips_whose_rows_do_and_do_not_share_sets_of_the_cache(stride):
+    """Between the rows lie NaNs, which a strip that is read in place must not reach."""
+    (a, b), memory = operands(13, 150, 37, wv.f32), np.full(30_000, np.nan, np.float32)
+    rows = np.lib.stride_tricks.as_strided(memory[15_000:], a.shape, (4 * stride, 4))
+    rows[:] = a
+    assert np.array_equal(matmul(rows, b, config=GemmConfig((12, 160, 32), 2, "streamk")), rows.copy() @ b)
 
 
 @pytest.mark.parametrize("workgroups", [2, 3, 7, 12])

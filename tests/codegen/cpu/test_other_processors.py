@@ -56,8 +56,9 @@ def other_cpu(request, monkeypatch):
         ((4000, 8, 4000), "nn", wv.f32),
         ((16, 4000, 4000), "nn", wv.f32),
         ((100_000, 3, 4), "nn", wv.f32),
+        ((5, 100_000, 4), "nn", wv.f32),
     ],
-    ids=["square", "turned", "tall", "one row of dots", "eight columns of dots", "streamed", "shallow"],
+    ids=["square", "turned", "tall", "one row of dots", "eight columns of dots", "streamed", "shallow", "wide"],
 )
 def test_the_default_tiles_at_many_edges(other_cpu, like, layout, dtype):
     tile = cpu_tiles(Problem(*like, dtype, dtype), Form(layout=layout))[0]

@@ -134,4 +134,9 @@ def test_tiles_of_one_step_are_shared_evenly():
 def test_dot_products_are_for_a_depth_that_repays_summing_across_lanes():
     assert pick(100_000, 8, 512).tile == (96, 8, 1024)
     assert pick(100_000, 8, 24).tile == (384, 16, 1024)
-    assert pick(100_000, 8, 8).tile == (768, 16, 15)
+    assert pick(100_000, 8, 8).tile == (1024, 8, 15)
+
+
+def test_a_shallow_product_with_few_rows_fills_its_tile():
+    for layout in ("nn", "nt"):
+        assert [pick(m, 100_000, 5, layout).tile[0] for m in (1, 2, 3, 5, 7, 11, 16)] == [1, 2, 3, 5, 7, 12, 16]

@@ -62,13 +62,13 @@ class MicroKernel:
         return ScratchView(self.context, operand, position).load
 
     def accumulate(
-        self, sums: Fragments, start: Number, stop: Ssa, open_turn: Callable[[Ssa], tuple[Loader, Loader]]
+        self, sums: Fragments, start: Number, stop: Ssa, open_turn: Callable[[Ssa], tuple[Loader, Loader]], step: int
     ) -> Fragments:
-        """Turns along the depth. `open_turn` takes the number of one, and gives loaders for its rows and columns."""
+        """Turns of `step` along the depth. `open_turn` takes the number of one, and gives its two loaders."""
 
         def turn(count: Ssa, carried: list[Ssa]) -> list[Ssa]:
-            offsets = self.op.vector_distribution.offsets(self.depth)
-            return list(self.multiply(dict(zip(sums, carried, strict=True)), *open_turn(count), offsets).values())
+            loaders = open_turn(count)
+            return list(self.multiply(dict(zip(sums, carried, strict=True)), *loaders, range(step)).values())
 
         return dict(zip(sums, self.mlir.loop(start, stop, list(sums.values()), turn), strict=True))
 

@@ -78,5 +78,5 @@ class PackedKernel(MicroKernel):
 
         # The block starts from zero, so that its place in the accumulator has time to arrive from a far cache.
         self.ends.prefetch(position, sums := self.zeros(points), home=True)
-        sums = self.accumulate(sums, 0, self.trips[self.depth], open_turn)
+        sums = self.accumulate(sums, 0, self.trips[self.depth], open_turn, self.blocks[self.depth])
         self.ends.leave(position, self.ends.merge(position, sums, self.add))
