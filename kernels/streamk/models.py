@@ -23,11 +23,11 @@ class LinearReport:
     left: Mapping[str, str]  # those that run on torch, each with the reason
     quantized: Mapping[str, str] = field(default_factory=dict)  # those of `converted` that are, each with its format
     unquantized: Mapping[str, str] = field(default_factory=dict)  # if any is, the others, each with the reason
-    attention: tuple[str, ...] = ()  # the layers whose causal attention runs on wavec too, where that is faster
+    attention: tuple[str, ...] = ()  # the layers whose causal attention over a long prompt may run on wavec too
 
     def __str__(self) -> str:
         lines = [f"On wavec ({len(self.converted)}): {', '.join(name or 'the model' for name in self.converted)}"]
-        lines += [f"Long causal attention too, in: {', '.join(self.attention)}"] if self.attention else []
+        lines += [f"Long causal attention may be too, in: {', '.join(self.attention)}"] if self.attention else []
         lines += [f"In {format}: {count} of those" for format, count in Counter(self.quantized.values()).items()]
         lines += [f"Not quantized: {name}, since {reason}." for name, reason in self.unquantized.items()]
         lines += [f"On torch: {name or 'the model'}, since {reason}." for name, reason in self.left.items()]
@@ -75,11 +75,11 @@ def restore_linears(model: Model) -> Model:
 
 def report_linears(model: "Module") -> LinearReport:
     """Which of a model's linear layers run on wavec now, and why the others do not."""
-    from wavec.kernels.streamk.pytorch.layers.causal import is_redirected
+    from wavec.kernels.streamk.pytorch.layers.causal import may_be_redirected
     from wavec.kernels.streamk.pytorch.layers.conversion import survey, survey_weights
 
     converted, left = survey(model)
-    attention = tuple(name for name, module in model.named_modules() if is_redirected(module))
+    attention = tuple(name for name, module in model.named_modules() if may_be_redirected(module))
     return LinearReport(tuple(converted), left, *survey_weights(model, converted), attention)
 
 

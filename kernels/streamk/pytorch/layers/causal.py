@@ -4,6 +4,8 @@ torch's kernel for the CPU takes keys by blocks of 512, and so computes much tha
 """
 
 import functools
+import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 
@@ -19,6 +21,7 @@ from wavec.kernels.streamk.pytorch.layers.stand_ins import Converted
 from wavec.runtime.replay import are_plain
 
 _FEWEST_TOKENS = 256  # below which torch is about as fast, or faster
+_MODELING = "transformers.modeling_utils"
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -36,9 +39,7 @@ def _attend(
     """`scaled_dot_product_attention`, or None for a call that is left to torch."""
     if not are_plain(tensors := (query, key, value)) or attn_mask is not None or dropout_p or not is_causal:
         return None
-    if not all(
-        each.dim() == 4 and each.numel() and each.stride(3) == 1 and each.dtype == query.dtype for each in tensors
-    ):
+    if not all(each.dim() == 4 and each.stride(3) == 1 and each.dtype == query.dtype for each in tensors):
         return None
     (batch, heads, tokens, features), key_heads = query.shape, key.size(1)
     if not key.shape == value.shape == (batch, key_heads, tokens, features) or tokens < _FEWEST_TOKENS:
@@ -48,6 +49,8 @@ def _attend(
         or features > MAX_FEATURES
         or (heads % key_heads if enable_gqa else heads != key_heads)
     ):
+        return None
+    if not all(each.numel() and each.data_ptr() for each in tensors):
         return None
     if not torch.backends.cuda.flash_sdp_enabled():  # which `sdpa_kernel` sets for the CPU too
         return None
@@ -70,34 +73,42 @@ class CausalRedirection(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _has_converted_layers(module: nn.Module) -> bool:
-    return any(isinstance(each, Converted) for each in module.modules())
+def _is_converted(module: nn.Module) -> bool:
+    return getattr(module, "is_causal", None) is True and any(isinstance(each, Converted) for each in module.modules())
 
 
-def is_redirected(module: nn.Module) -> bool:
-    """Whether it is a causal attention layer of Hugging Face's that comes here."""
-    implementation = getattr(getattr(module, "config", None), "_attn_implementation", None)
-    return implementation == "sdpa" and getattr(module, "is_causal", None) is True and _has_converted_layers(module)
+class _Sdpa:
+    """Hugging Face's layers look their attention function up by name, and pass themselves to it.
+
+    This stands for its "sdpa", which still runs, so masks and options mean what they did.
+    """
+
+    def __init__(self, original: Callable[..., object]) -> None:
+        functools.update_wrapper(self, original)
+        self._original = original
+
+    def __call__(self, module: nn.Module, query: Tensor, *args: object, **kwargs: object) -> object:
+        is_long = not is_dynamo_compiling() and type(tokens := query.size(-2)) is int and tokens >= _FEWEST_TOKENS
+        if is_long and _is_converted(module):
+            with CausalRedirection():
+                return self._original(module, query, *args, **kwargs)
+        return self._original(module, query, *args, **kwargs)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """As the original, so that a model that was never converted loads without wavec."""
+        return operator.getitem, ((self._original,), 0)
+
+
+def may_be_redirected(module: nn.Module) -> bool:
+    """Whether it is a causal attention layer of Hugging Face's whose calls come here."""
+    functions = getattr(sys.modules.get(_MODELING), "ALL_ATTENTION_FUNCTIONS", {})
+    name = getattr(getattr(module, "config", None), "_attn_implementation", None)
+    return name == "sdpa" and isinstance(functions.get(name), _Sdpa) and _is_converted(module)
 
 
 def _wrap_sdpa(modeling: ModuleType) -> None:
-    """Hugging Face's layers look their attention up by name, and pass themselves to it.
-
-    Its own function still runs, so masks and options mean what they did. A model that is not converted gets only that.
-    """
-    if (interface := getattr(modeling, "AttentionInterface", None)) is None:  # an old release
-        return
-    original = interface()["sdpa"]
-
-    @functools.wraps(original)
-    def sdpa(module: nn.Module, query: Tensor, *args: object, **kwargs: object) -> object:
-        is_long = not is_dynamo_compiling() and type(tokens := query.size(-2)) is int and tokens >= _FEWEST_TOKENS
-        if is_long and is_redirected(module):
-            with CausalRedirection():
-                return original(module, query, *args, **kwargs)
-        return original(module, query, *args, **kwargs)
-
-    interface.register("sdpa", sdpa)
+    if interface := getattr(modeling, "AttentionInterface", None):  # which old releases lack
+        interface.register("sdpa", _Sdpa(interface()["sdpa"]))
 
 
-wrapt.register_post_import_hook(_wrap_sdpa, "transformers.modeling_utils")
+wrapt.register_post_import_hook(_wrap_sdpa, _MODELING)

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import pickle
 import sys
 import warnings
 from pathlib import Path
@@ -83,6 +84,15 @@ def test_other_attention_stays_on_torch(case, transformers, launches):
         elif case == "compiled":
             run = torch.compile(run, backend="eager", fullgraph=True)
         check(launches, 8, run, lambda prompt: original(prompt, mask).logits, prompt)
+
+
+def test_hugging_faces_function_still_pickles_and_can_be_replaced(transformers, monkeypatch):
+    _, model, _ = language_models(transformers, "llama")
+    saved = pickle.dumps(transformers.AttentionInterface()["sdpa"])
+    assert b"wavec" not in saved
+    assert pickle.loads(saved) is transformers.integrations.sdpa_attention.sdpa_attention_forward
+    monkeypatch.setitem(transformers.AttentionInterface._global_mapping, "sdpa", pickle.loads(saved))
+    assert report_linears(model).attention == ()
 
 
 @pytest.mark.parametrize("dynamo", [False, True])

@@ -96,6 +96,7 @@ ATTENTION = {
     "strided": (0, lambda: (heads()[..., ::2],) * 3, {}),
     "no batch": (0, lambda: (heads()[0],) * 3, {}),
     "empty": (0, lambda: (heads()[:0],) * 3, {}),
+    "zeros with no memory": (0, lambda: (heads(), heads(), torch._efficientzerotensor(2, 4, 260, 8)), {}),
     "f64": (0, lambda: (heads(dtype=torch.float64),) * 3, {}),
     "gradients": (0, lambda: (heads(), heads(), heads().requires_grad_()), {}),
     "not causal": (0, lambda: (heads(),) * 3, {"is_causal": False}),
