@@ -10,7 +10,7 @@ import numpy as np
 import wavec as wv
 from wavec.kernels.reduce.kernel import BC, BR, BS, BT, SPLITS, G, T, reduce_kernel
 from wavec.kernels.reduce.operations import BITWISE, NAMES, WITH_IDENTITY, WITH_ONE_RESULT, Operation, find_operation
-from wavec.runtime.arguments.arrays import IS_TENSOR, Array, check_storage, describe, fingerprint
+from wavec.runtime.arguments.arrays import IS_TENSOR, Array, check_storage, describe, fingerprint, torch_module
 from wavec.runtime.arguments.classify import row_major
 from wavec.runtime.arguments.results import allocator
 from wavec.runtime.arguments.types import ArrayOf, Kind
@@ -149,6 +149,8 @@ def reduce(x: Any, op: str) -> Any:
     if is_tensor := IS_TENSOR[type(x)]:
         if op in WITH_ONE_RESULT and (result := replay((reduce, op), (x,))) is not None:
             return result
+        if (compiler := torch_module().compiler).is_dynamo_compiling():  # which cannot follow a launch
+            return compiler.disable(reduce)(x, op)
         if x.is_neg():
             check_storage("x", x)
             x = x.resolve_neg()
@@ -176,7 +178,8 @@ def reduce(x: Any, op: str) -> Any:
         if workspace:
             give_back_workspace(queue, workspace)
         if dispatch and is_tensor and op in WITH_ONE_RESULT and are_plain((x,)):
-            record((reduce, op), (x,), Launch(dispatch, (0,), 1, allocators[0], (), workspace or None))
+            ran = Launch(dispatch, inputs=(0,), result=1, allocate=allocators[0], workspace=workspace)
+            record((reduce, op), (x,), ran)
     if len(operation.parts) > 1:
         return tuple(output[place, ...] for place in range(len(operation.parts)) for output in outputs)
     return tuple(outputs) if operation.indexed else outputs[0]

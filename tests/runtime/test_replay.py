@@ -8,6 +8,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
@@ -192,6 +193,21 @@ def test_threads_keep_their_own_recordings_and_memory_ends_with_them():
         scratches = list(threads.map(work, range(3)))
     gc.collect()
     assert [each() for each in scratches] == [None] * 3
+
+
+def test_no_recording_keeps_a_workspace_that_was_outgrown(monkeypatch):
+    monkeypatch.setattr(workspace._idle, "workspace", None)
+    multiply()
+    outgrown = weakref.ref(workspace._idle.workspace.owner[0])
+    multiply(GemmConfig(workgroups=5, schedule="streamk"))
+    assert outgrown() is None
+
+
+def test_a_first_reduction_may_come_inside_a_compiled_function():
+    x = torch.randint(-9, 9, (7, 33))
+    compiled = torch.compile(lambda x: reduce(x + 1, "or") * 2, backend="eager")
+    for _ in range(2):
+        assert compiled(x).tolist() == (np.bitwise_or.reduce(x.numpy() + 1, -1) * 2).tolist()
 
 
 def _fail():

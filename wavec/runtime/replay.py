@@ -12,12 +12,13 @@ import ctypes
 import functools
 import operator
 import os
+import struct
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from wavec.ir.abi import CPU_COUNTER_BYTES
-from wavec.ir.recording import IMPORTS, Guard, Hazard, Operand, Readers, Recording, Survey
+from wavec.ir.recording import IMPORTS, Entry, Guard, Hazard, Operand, Readers, Recording, Survey
 from wavec.ir.signature import offset_name
 from wavec.layout.overlap import span
 from wavec.runtime import torch_private
@@ -31,18 +32,22 @@ from wavec.runtime.program import Dispatch
 
 _MOST_ALIKE = 8  # recordings under one key, which tells only the tensors' sizes
 _ONE_ARGUMENT = 8  # METH_O, among the ways in which Python calls a builtin
+_ADDRESS = struct.Struct("<Q")
 _Builtin = Callable[[tuple[object, ...]], Any]
 
 
 class Launch(NamedTuple):
-    """One that has just run on this thread. Memories are numbered in the kernel's order."""
+    """One that has just run on this thread. Memories are numbered in the kernel's order.
+
+    Those that it does not name must lie in the workspace, or be empty.
+    """
 
     dispatch: Dispatch
     inputs: Sequence[int]  # the memory of each tensor that is read
     result: int
     allocate: Callable[[], object] | None  # None if the result was given, as the last tensor
+    workspace: Loan | None
     hazards: Sequence[Hazard] = ()
-    workspace: Loan | None = None
 
 
 class _Method(ctypes.Structure):
@@ -70,6 +75,13 @@ class _Own(threading.local):
 
     def __init__(self) -> None:
         self.replays: dict[Hashable, tuple[_Builtin, ...]] = {}
+        self._scratch = self._workspace = 0
+
+    def note_memory(self, scratch: int, workspace: Loan | None) -> None:
+        """Drops the recordings once either has been outgrown, since they would keep it alive."""
+        addresses = scratch, workspace.data if workspace else self._workspace
+        if addresses != (self._scratch, self._workspace):
+            self.replays, (self._scratch, self._workspace) = {}, addresses
 
 
 _own = _Own()
@@ -113,40 +125,40 @@ def are_plain(tensors: Sequence[Any]) -> bool:
     )
 
 
-def record(key: Hashable, tensors: tuple[Any, ...], launch: Launch) -> None:
-    """For tensors that `are_plain`."""
-    global _routines, _survey
-    torch, (dispatch, inputs, result, allocate, hazards, workspace) = torch_private.torch, launch
-    if len(set(map(id, tensors))) < len(tensors) or (entry := find_entry(dispatch)) is None:
-        return
-    if _routines is None or _survey is None:
-        _routines = _Routines(dispatch.program.file("replay"))
-        _survey = _routines.bind("survey", _conditions())
+def _recording_of(tensors: tuple[Any, ...], launch: Launch, entry: Entry) -> Recording | None:
+    """None if a memory's layout has an offset, which a replay would not add."""
+    torch, (dispatch, inputs, result, allocate, workspace, hazards) = torch_private.torch, launch
+    abi, operands = dispatch.program.abi, []
+    places = [CPU_COUNTER_BYTES + 4 * abi.places[offset_name(memory)].start for memory in abi.storages]
+    for each, memory in zip(tensors, inputs if allocate else (*inputs, result), strict=True):
+        if _ADDRESS.unpack_from(entry.header, places[memory]) != (each.data_ptr(),):
+            return None
+        alignment = each.itemsize if memory == result else 1
+        operands.append(Operand(places[memory], span(each.shape, each.stride())[1], each.itemsize, alignment))
     guards = [Guard(torch.is_grad_enabled, (False,))] if any(each.requires_grad for each in tensors) else []
     guards += (*entry.guards, workspace_guard(workspace)) if workspace else entry.guards
-    words = dispatch.program.abi.places
-    places = [CPU_COUNTER_BYTES + 4 * words[offset_name(memory)].start for memory in dispatch.program.abi.storages]
-    operands = (
-        Operand(
-            places[memory], span(each.shape, each.stride())[1], each.itemsize, each.itemsize if memory == result else 1
-        )
-        for each, memory in zip(tensors, inputs if allocate else (*inputs, result), strict=True)
-    )
-    recording = Recording(
+    methods = torch.Tensor
+    return Recording(
         torch_private.tensor_matcher(tensors),
-        Readers(
-            torch.Tensor.data_ptr,
-            torch.Tensor.storage_offset,
-            torch.Tensor.untyped_storage,
-            torch.UntypedStorage.nbytes,
-        ),
+        Readers(methods.data_ptr, methods.storage_offset, methods.untyped_storage, torch.UntypedStorage.nbytes),
         tuple(operands),
         allocate,
         places[result],
         tuple(Hazard(places[first], places[second], *gap) for first, second, *gap in (() if allocate else hazards)),
         entry._replace(guards=tuple(guards)),
     )
-    if (sizes := _survey(tensors)) is not None:
+
+
+def record(key: Hashable, tensors: tuple[Any, ...], launch: Launch) -> None:
+    """For tensors that `are_plain`. A matcher refuses one that is given twice."""
+    global _routines, _survey
+    if len(set(map(id, tensors))) < len(tensors) or (entry := find_entry(launch.dispatch)) is None:
+        return
+    if _routines is None or _survey is None:
+        _routines = _Routines(launch.dispatch.program.file("replay"))
+        _survey = _routines.bind("survey", _conditions())
+    if (recording := _recording_of(tensors, launch, entry)) and (sizes := _survey(tensors)) is not None:
+        _own.note_memory(entry.header_address, launch.workspace)
         if len(replays := _own.replays) >= REMEMBERED_SHAPES:
             replays.clear()
         replays[key, sizes] = (_routines.bind("replay", recording), *replays.get((key, sizes), ()))[:_MOST_ALIKE]

@@ -106,9 +106,10 @@ def watch_guards(keyed: bool) -> tuple[Guard, ...]:
     """
     native = torch._C
     if keyed:
-        probes = native._len_torch_dispatch_stack, native._are_functorch_transforms_active
-        return tuple(Guard(probe, (False,)) for probe in (*probes, native._is_any_autocast_enabled, native._is_tracing))
+        probes = native._are_functorch_transforms_active, native._is_any_autocast_enabled, native._is_tracing
+        return tuple(Guard(probe, (False,)) for probe in probes)
     return (
+        Guard(native._len_torch_dispatch_stack, (0,)),  # a matcher overlooks the keys of some, such as fake tensors'
         Guard(native._is_torch_function_mode_enabled, (False,)),
         Guard(functools.partial(vars(torch.autograd.profiler).get, "_is_profiler_enabled"), (False,)),
         Guard(functools.partial(vars(torch.autograd.forward_ad).get, "_current_level"), (-1,)),

@@ -43,7 +43,7 @@ NEON = Cpu(
     flush_bits=1 << 24,
     call="blr $1",
     call_registers=("x0", "x0", "x1", "x2", "x3"),
-    call_clobbers=(*(f"x{number}" for number in range(18)), "lr", "cc", *(f"v{number}" for number in range(32))),
+    call_clobbers=(*(f"x{number}" for number in range(19)), "lr", "cc", *(f"v{number}" for number in range(32))),
     float_control_clobbers=("x9",),
 )
 CPUS = {cpu.name: cpu for cpu in (AVX2, AVX512, NEON)}

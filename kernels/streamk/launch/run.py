@@ -175,7 +175,7 @@ def run_gemm(
 ) -> Any:
     """`further` holds the operation's other arrays and numbers, in order. The caller answers for gradients.
 
-    A `recorder` is told of the launch, if that would serve any arguments like these that lie apart.
+    A `recorder` is for arguments that are all tensors. It is told of the launch, if that would serve any like these.
     """
     names = operation.names
     (address_a, location, kind_a), (address_b, _, kind_b) = fingerprint(names[0], a), fingerprint(names[1], b)
@@ -233,7 +233,7 @@ def run_gemm(
         give_back_workspace(queue, workspace)
     if recorder and dispatch and not (given and interleave(found.hazards, addresses)):
         inputs = 0, 1, *range(3, 3 + len(further))
-        recorder(Launch(dispatch, inputs, 2, None if given else found.allocate, found.hazards, workspace))
+        recorder(Launch(dispatch, inputs, 2, None if given else found.allocate, workspace, found.hazards))
     return out
 
 

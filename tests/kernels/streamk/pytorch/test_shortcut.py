@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -87,6 +88,26 @@ def test_modes_still_see_the_op(warm):
         with mode():
             matmul(*warm[:2])
         assert sum(each.startswith("wavec.matmul") for each in seen) == 1
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert isinstance(matmul(*warm[:2]), FakeTensor)
+
+
+def test_an_empty_input_does_not_pass_for_one_fewer(warm):
+    x, weight, _ = warm
+    linear(x, weight[:1])
+    assert linear(x[:0], weight, x[0]).shape == (0, 16)
+
+
+def test_an_interrupt_comes_through_and_counts_as_a_write(warm, monkeypatch):
+    def interrupt(key, tensors):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(shortcut, "replay", interrupt)
+    version = warm[2]._version
+    for a, b, out in (warm, [each.numpy() for each in warm]):
+        with pytest.raises(KeyboardInterrupt):
+            matmul(a, b, out=out)
+    assert warm[2]._version == version + 1
 
 
 @pytest.mark.filterwarnings("ignore:.*deprecated")
