@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+from numpy import ndarray
+
 from wavec.kernels.streamk.config import GemmConfig
 from wavec.kernels.streamk.launch.run import run_gemm
 from wavec.kernels.streamk.operations import Operation
@@ -15,6 +17,8 @@ def run_directly(
     operation: Operation, options: tuple[object, ...], config: GemmConfig | None, inputs: tuple[Any, ...], out: Any
 ) -> Any:
     """The result, or None if the arguments are not plain CPU tensors. `inputs` are A, B and any further arrays."""
+    if type(inputs[0]) is ndarray:  # which is told far sooner here
+        return None
     key = operation.check, options, config, len(inputs), out is None
     if out is None:
         result = replay(key, tensors := inputs)
