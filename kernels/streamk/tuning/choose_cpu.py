@@ -36,8 +36,8 @@ _DECODED_DEPTH = 1024  # down to which such a tile is halved for a short K, sinc
 _ACROSS_SHORT_ROWS = 1, 256, 64
 # For a depth that no row of vectors would fill. An odd depth is not unrolled, so none of its turns needs a mask.
 _ODD_DEPTH = 15
-# The short sides of such tiles. Rows that fill their tile go from registers straight to the result, so few fit exactly.
-_SHALLOW_ROWS, _SHALLOW_COLUMNS = (*range(1, 9), 12, 16), (1, 4, 8, 16, 24)
+# The short sides of such tiles. Most of the time goes in writing, which needs no mask or copy where a side is filled.
+_SHALLOW_SIDES = (*range(1, 9), 12, 16, 24)
 _SHALLOW_LENGTH, _SHALLOW_STREAM = 1024, 4096
 _DOT_SIDES, _DEPTH_A_DOT = (4, 8), 6  # these sum across each vector, which needs this much K for each column to pay
 _WORK_PER_THREAD = 1 << 21  # multiply-adds below which waking another thread costs more than it saves
@@ -57,7 +57,9 @@ def _narrow_tiles(short: int, long: int, k: int, along: bool) -> list[Tile]:
 def _shallow_tiles(short: int, tall: bool, along: bool) -> list[Tile]:
     """One or none, with the short side first."""
     length = _SHALLOW_LENGTH if along or (tall and short > 1) else _SHALLOW_STREAM
-    return [(side, length, _ODD_DEPTH) for side in (_SHALLOW_COLUMNS if tall else _SHALLOW_ROWS) if short <= side][:1]
+    if tall and along and short == 7:  # one masked vector for each row is quicker than turning the operand
+        short = 8
+    return [(side, length, _ODD_DEPTH) for side in _SHALLOW_SIDES if short <= side][:1]
 
 
 def cpu_tiles(problem: Problem, form: Form) -> list[Tile]:

@@ -39,6 +39,8 @@ def test_every_count_of_columns(tile, layout, dtype):
         ((5, 100_000), "nt", wv.f16),
         ((7, 100_000), "tn", wv.i8),
         ((11, 100_000), "nn", wv.bf16),
+        ((100_000, 2), "nn", wv.f16),
+        ((100_000, 5), "nn", wv.f32),
         ((100_000, 7), "tn", wv.f32),
         ((100_000, 20), "nt", wv.f64),
     ],
