@@ -119,4 +119,6 @@ class Redirection(CausalRedirection):
             if not isinstance(result, str):
                 return result
             report_fallback(f"`{func.__name__}`", result)
-        return super().__torch_function__(func, types, args, kwargs)
+        elif func is functional.scaled_dot_product_attention:
+            return super().__torch_function__(func, types, args, kwargs)
+        return func(*args, **kwargs)
