@@ -54,11 +54,13 @@ def _narrow_tiles(short: int, long: int, k: int, along: bool) -> list[Tile]:
     return [_ACROSS_SHORT_ROWS, *tiles] if short == 1 and long <= _ACROSS_SHORT_ROWS[1] else tiles
 
 
-def _shallow_tiles(short: int, tall: bool, along: bool) -> list[Tile]:
-    """One or none, with the short side first."""
+def _shallow_tiles(short: int, elements: int, tall: bool, along: bool) -> list[Tile]:
+    """One or none, with the short side first. `elements` are those of the largest matrix."""
     length = _SHALLOW_LENGTH if along or (tall and short > 1) else _SHALLOW_STREAM
     if tall and along and short == 7:  # one masked vector for each row is quicker than turning the operand
         short = 8
+    elif short > 1 and elements <= _SMALL_ELEMENTS:  # a closer fit would not repay compiling it
+        short = max(short, _DOT_SIDES[0])
     return [(side, length, _ODD_DEPTH) for side in _SHALLOW_SIDES if short <= side][:1]
 
 
@@ -72,12 +74,12 @@ def cpu_tiles(problem: Problem, form: Form) -> list[Tile]:
         ]
     tall, (short, long) = m >= n, sorted((m, n))
     along = form.layout[0] == "n" if tall else form.layout[1] == "t"
-    tiles = _narrow_tiles(short, long, k, along)
-    shallow = _shallow_tiles(short, tall, along) if k <= _ODD_DEPTH else []
-    tiles = shallow + tiles
+    elements = max(m * k, k * n, m * n)
+    shallow = _shallow_tiles(short, elements, tall, along) if k <= _ODD_DEPTH else []
+    tiles = shallow + _narrow_tiles(short, long, k, along)
     narrow = [(length, side, depth) if tall else (side, length, depth) for side, length, depth in tiles]
     streamed = not along and _is_skinny(problem) and k >= tiles[0][2]
-    if max(m * k, k * n, m * n) <= (_SMALL_ELEMENTS if short > _DOT_SIDES[0] else _SMALL_SKINNY_ELEMENTS):
+    if elements <= (_SMALL_ELEMENTS if short > _DOT_SIDES[0] else _SMALL_SKINNY_ELEMENTS):
         first = _SQUARE
     elif m == n == 1:
         first = _DOT_PRODUCT

@@ -137,7 +137,8 @@ def test_dot_products_are_for_a_depth_that_repays_summing_across_lanes():
     assert pick(100_000, 8, 8).tile == (1024, 8, 15)
 
 
-def test_a_shallow_product_fills_its_tile():
+def test_a_shallow_product_fills_its_tile_if_it_is_large():
+    assert [pick(m, 10_000, 5).tile[0] for m in (1, 2, 3, 4)] == [1, 4, 4, 4]
     assert [pick(100_000, n, 5, "tn").tile[1] for n in (2, 3, 7, 20)] == [2, 3, 7, 24]
     for layout in ("nn", "nt"):
         assert [pick(m, 100_000, 5, layout).tile[0] for m in (1, 2, 3, 5, 7, 11, 16)] == [1, 2, 3, 5, 7, 12, 16]
