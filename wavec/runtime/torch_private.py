@@ -178,6 +178,11 @@ def weight_and_bias(layer: Module) -> tuple[Tensor, Tensor | None]:
     return layer.weight, layer.bias  # pruning and parametrizations put something else in a parameter's place
 
 
+def attention_name(layer: Module) -> str | None:
+    """The name under which a layer of Hugging Face's looks its attention function up."""
+    return getattr(getattr(layer, "config", None), "_attn_implementation", None)
+
+
 def buffers_of(module: Module) -> dict[str, Any]:
     """In the order of their registration. Far quicker than the attributes, likewise."""
     buffers: dict[str, Any] = module._buffers

@@ -19,6 +19,7 @@ from wavec.kernels.attention import launch
 from wavec.kernels.attention.rules import MAX_FEATURES
 from wavec.kernels.streamk.pytorch.layers.stand_ins import Converted
 from wavec.runtime.replay import are_plain
+from wavec.runtime.torch_private import attention_name
 
 _FEWEST_TOKENS = 256  # below which torch is about as fast, or faster
 _MODELING = "transformers.modeling_utils"
@@ -102,8 +103,7 @@ class _Sdpa:
 def may_be_redirected(module: nn.Module) -> bool:
     """Whether it is a causal attention layer of Hugging Face's whose calls come here."""
     functions = getattr(sys.modules.get(_MODELING), "ALL_ATTENTION_FUNCTIONS", {})
-    name = getattr(getattr(module, "config", None), "_attn_implementation", None)
-    return name == "sdpa" and isinstance(functions.get(name), _Sdpa) and _is_converted(module)
+    return attention_name(module) == "sdpa" and isinstance(functions.get("sdpa"), _Sdpa) and _is_converted(module)
 
 
 def _wrap_sdpa(modeling: ModuleType) -> None:

@@ -104,9 +104,9 @@ def test_an_interrupt_comes_through_and_counts_as_a_write(warm, monkeypatch):
 
     monkeypatch.setattr(shortcut, "replay", interrupt)
     version = warm[2]._version
-    for a, b, out in (warm, [each.numpy() for each in warm]):
+    for out in (warm[2], warm[2].numpy()):
         with pytest.raises(KeyboardInterrupt):
-            matmul(a, b, out=out)
+            matmul(*warm[:2], out=out)
     assert warm[2]._version == version + 1
 
 

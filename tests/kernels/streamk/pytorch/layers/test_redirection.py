@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from tests.kernels.streamk.pytorch.layers.models import Mixed, check, converted, gradients, mlp
 from tests.pytorch.support import reals
 from wavec.kernels.streamk import redirect_matmuls
+from wavec.kernels.streamk.pytorch.layers import causal
 
 CALLS = {
     "@": (lambda a, b: a @ b, [(2, 5, 3), (3, 4)]),
@@ -96,7 +97,6 @@ ATTENTION = {
     "strided": (0, lambda: (heads()[..., ::2],) * 3, {}),
     "no batch": (0, lambda: (heads()[0],) * 3, {}),
     "empty": (0, lambda: (heads()[:0],) * 3, {}),
-    "zeros with no memory": (0, lambda: (heads(), heads(), torch._efficientzerotensor(2, 4, 260, 8)), {}),
     "f64": (0, lambda: (heads(dtype=torch.float64),) * 3, {}),
     "gradients": (0, lambda: (heads(), heads(), heads().requires_grad_()), {}),
     "not causal": (0, lambda: (heads(),) * 3, {"is_causal": False}),
@@ -114,6 +114,11 @@ def test_only_long_causal_attention_is_redirected_and_has_the_strides_of_torchs(
         result = nn.functional.scaled_dot_product_attention(*tensors, **options)
     torch.testing.assert_close(result, wanted, check_stride=True)
     assert len(launches) == count
+
+
+def test_zeros_that_have_no_memory_are_left_to_torch():
+    """Its own result for them varies from call to call, so there is none to compare."""
+    assert causal._attend(heads(), heads(), torch._efficientzerotensor(2, 4, 260, 8), is_causal=True) is None
 
 
 def test_a_kernel_of_torchs_that_was_asked_for_is_used_and_its_errors_stand(launches):
